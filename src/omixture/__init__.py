@@ -1,0 +1,1 @@
+"""Bayesian integrative clustering for multi-omics data."""

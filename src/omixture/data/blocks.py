@@ -1,0 +1,90 @@
+"""Numeric blocks, aligned on one list of samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+Kind = Literal["normal", "bernoulli", "categorical", "counts"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a block's columns are. It holds only text, so it can be saved as JSON.
+
+    Attributes
+    ----------
+    name
+        The block's name. A table that mixes kinds gives one block per kind, ``<table>_<kind>``.
+    table
+        The name of the user's table that the columns came from.
+    kind
+        What the values are.
+    features
+        Distinct feature names, in column order.
+    levels
+        For a categorical block, each feature's own levels: code ``c`` of feature ``j`` is
+        ``levels[j][c]``. For a binary block, each feature's spelling of 0 and 1. Otherwise empty.
+    """
+
+    name: str
+    table: str
+    kind: Kind
+    features: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One modality's values, for the samples that have any.
+
+    Attributes
+    ----------
+    schema
+        The block's name, kind and columns.
+    rows
+        Increasing positions in `Dataset.samples`, one per row of `values`.
+    values
+        A C-ordered float64 array with NaN in missing cells; or a `scipy.sparse.csr_array` or a Dask
+        array. Cells that a sparse array does not store are observed zeros.
+    """
+
+    schema: Schema
+    rows: np.ndarray
+    values: Any
+
+    @property
+    def name(self) -> str:
+        """The block's name."""
+        return self.schema.name
+
+    def take(self, samples: np.ndarray) -> Block:
+        """Keep the samples at these increasing positions, and renumber them from 0."""
+        _, kept, rows = np.intersect1d(self.rows, samples, assume_unique=True, return_indices=True)
+        return Block(self.schema, rows, self.values[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Blocks joined on sample ID.
+
+    Attributes
+    ----------
+    samples
+        Every sample ID, in order of first appearance.
+    blocks
+        The blocks, by name.
+    notes
+        What was assumed or noticed on the way in, in plain words.
+    """
+
+    samples: pd.Index
+    blocks: dict[str, Block]
+    notes: tuple[str, ...] = ()
+
+    def take(self, samples: np.ndarray) -> Dataset:
+        """Keep the samples at these increasing positions."""
+        return Dataset(self.samples[samples], {name: b.take(samples) for name, b in self.blocks.items()})
