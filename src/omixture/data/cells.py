@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -19,9 +21,13 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
 def blank_missing(text: pa.Array) -> pa.Array:
-    """Strip the spaces around text, and turn every spelling of a missing value into null."""
-    text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING, text.type)), None, text)
+    """Turn every spelling of a missing value in stripped text into null."""
+    # Listing the cases is cheaper than making a lower-case copy of a large table.
+    cases = {
+        "".join(letters) for word in MISSING for letters in product(*zip(word, word.upper(), strict=True))
+    }
+    missing = pc.is_in(text, pa.array(cases, text.type))
+    return pc.if_else(missing, None, text) if missing.true_count else text
 
 
 def to_numbers(text: pa.Array) -> np.ndarray:
@@ -109,7 +115,11 @@ def parse(table: Table) -> Cells:
     numeric = np.isin(forms, list("iuf"))
     cells = Cells(np.empty((0, 0)), *np.zeros((3, p), dtype=bool))
     if numeric.all():
-        cells.numbers = np.require(frame.to_numpy(np.float64), requirements=["C", "W"])
+        numbers = frame.to_numpy(np.float64)
+        # pandas marks its views read-only, and Numba would compile every kernel again for that type.
+        with suppress(ValueError):
+            numbers.flags.writeable = True
+        cells.numbers = np.require(numbers, requirements=["C", "W"])
         return cells
     cells.numbers = np.empty((n, p))
     cells.numbers[:, numeric] = frame.iloc[:, numeric].to_numpy(np.float64)
@@ -143,7 +153,7 @@ def _vocabulary(frame: pd.DataFrame) -> tuple[np.ndarray, pa.Array]:
         codes, distinct = pd.factorize(pd.array(pa.chunked_array(columns), dtype="str"))
     else:
         codes, distinct = pd.factorize(frame.to_numpy(object).ravel(order="F"))
-    text = blank_missing(pa.array([str(word) for word in distinct], pa.string()))
+    text = blank_missing(pa.array([str(word).strip() for word in distinct], pa.string()))
     observed = text.is_valid().to_numpy(zero_copy_only=False)
     recode = np.append(np.where(observed, np.arange(len(text)), -1), -1).astype(np.int32)
     return recode[codes].reshape(frame.shape[::-1]), text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,12 +14,18 @@ from omixture.data.tables import Table, count, some
 
 # A text column with this many values, all different, names the samples and does not describe them.
 FEWEST_NAMES = 10
+# Such as 12%, $5, 1,5 or 1 234: a column of these would otherwise pass for categories.
+DECORATED = re.compile(r"[-+\N{MINUS SIGN}(]?[$€£]?\s?-?\d[\d.,'\s]*[%$€£)]?")
 
 
 def code(table: Table, kinds: Mapping[str, Kind]) -> tuple[list[tuple[Schema, np.ndarray]], list[str]]:
     """Give a table's blocks, one per kind of column, and notes on what was noticed."""
     cells = parse(table)
     ranges = Ranges.of(cells.numbers)
+    # No kind allows these, and they would mislead the inference.
+    for j in np.flatnonzero(np.isinf(ranges.low) | np.isinf(ranges.high))[:1]:
+        row = int(np.isinf(cells.numbers[:, j]).argmax())
+        raise table.refuse(row, j, complaint(cells.numbers[row, j], "normal"))
     notes: list[str] = []
     if table.name in kinds:
         groups = {kinds[table.name]: np.arange(len(table.features))}
@@ -116,10 +123,15 @@ def _check_categories(table: Table, cells: Cells, columns: np.ndarray, name: str
             continue
         observed = np.flatnonzero(cells.codes[j] >= 0)
         if cells.has_number[j]:
-            flagged = (row for row in observed if cells.word(row, j).lower() in FLAGS)
+            flagged = (row for row in observed.tolist() if cells.word(row, j).lower() in FLAGS)
             row = cells.text_rows(j)[0] if cells.has_text[j] else next(flagged)
             problem = f"{cells.word(row, j)!r} is text in a column of numbers."
             raise table.refuse(row, j, f"{problem} Correct it, or write NA if it is missing. {remedy}")
+        if observed.size and DECORATED.fullmatch(word := cells.word(observed[0], j)):
+            problem = (
+                f"{word!r} is not a plain number. Remove its unit or separators; the decimal mark is '.'."
+            )
+            raise table.refuse(observed[0], j, f"{problem} {remedy}")
         if len(observed) >= FEWEST_NAMES and len(set(cells.codes[j][observed].tolist())) == len(observed):
             problem = (
                 f"{cells.word(observed[0], j)!r} starts a column in which every sample has its own text."

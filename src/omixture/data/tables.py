@@ -146,7 +146,7 @@ def _matrix(name: str, value: Any) -> Any:
     if value.ndim == 1:
         value = value.reshape((-1, 1))
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float if value.dtype.kind in "biuf" else object).filled(np.nan)
+        value = np.ma.filled(value.astype(float if value.dtype.kind in "biuf" else object), np.nan)
     return pd.DataFrame(np.asarray(value), copy=False) if isinstance(value, np.ndarray) else value
 
 
