@@ -63,8 +63,12 @@ class Block:
 
     def take(self, samples: np.ndarray) -> Block:
         """Keep the samples at these increasing positions, and renumber them from 0."""
-        _, kept, rows = np.intersect1d(self.rows, samples, assume_unique=True, return_indices=True)
-        return Block(self.schema, rows, self.values[kept])
+        found = np.searchsorted(self.rows, samples)
+        rows = np.flatnonzero(np.searchsorted(self.rows, samples, side="right") > found)
+        kept = found[rows]
+        # A slice of a dense array is a view, and of a Dask array a small graph.
+        adjacent = len(kept) and kept[-1] - kept[0] == len(kept) - 1
+        return Block(self.schema, rows, self.values[slice(kept[0], kept[-1] + 1) if adjacent else kept])
 
 
 @dataclass(frozen=True, eq=False)

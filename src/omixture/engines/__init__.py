@@ -1,0 +1,1 @@
+"""Running a method from its options to its draws."""

@@ -1,0 +1,84 @@
+"""Runs a variational method from several starts, and draws from the best."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from omixture.engines.plan import Plan
+from omixture.joint import Joint, State
+from omixture.moves.gibbs import Assignment, assign, draw_labels
+from omixture.numerics.threads import using
+from omixture.posterior.agreement import adjusted_rand
+from omixture.posterior.recorder import Chain, Recorder
+from omixture.search.start import Start
+from omixture.variational import cavi
+from omixture.variational.chunks import chunked_update
+
+#: Draws from coordinate ascent that set ADVI's start, and from ADVI that its probabilities average over.
+START_DRAWS = 40
+
+
+class Approximated(NamedTuple):
+    """The draws as one chain, the record of the optimisation, and whether it levelled off."""
+
+    chain: Chain
+    optimisation: xr.Dataset
+    converged: bool
+
+
+def approximate(
+    start: Start, plan: Plan, seed: int, advi_for: Callable[[State], Any], client: Any = None
+) -> Approximated:
+    """Run coordinate ascent and, for ``"advi"``, go on from its result with the optimiser that `advi_for` gives."""
+    joint = start.joint
+    rng, *streams = np.random.default_rng(seed).spawn(plan.chains + 1)
+    if client is None:
+        ascents = [_ascend_pilot(start, stream) for stream in streams]
+    else:
+        shared = client.scatter(start.on_pilot(), broadcast=True, hash=False)
+        ascents = client.gather(
+            [client.submit(_ascend_pilot, shared, stream, pure=False) for stream in streams]
+        )
+    best = max(ascents, key=lambda ascent: ascent.elbo[-1])
+    record = {
+        "start_elbo": ("start", [ascent.elbo[-1] for ascent in ascents]),
+        "agreement": ("start", [adjusted_rand(best.labels, ascent.labels) for ascent in ascents]),
+    }
+    if joint is not start.pilot:
+        best = cavi.ascend(joint, best.q, tolerance=_tolerance(joint), expect=chunked_update(joint, client))
+    draw: Callable = partial(cavi.sample, joint=joint, q=best.q, labels=best.labels)
+    membership, elbo, converged = best.membership, best.elbo, best.converged
+
+    if plan.method == "advi":
+        draws = [draw(rng, q=cavi.with_likeliest_features(best.q)) for _ in range(START_DRAWS)]
+        draw, elbo, converged = advi_for(draws[0]).run(rng, draws)
+        count = plan.draws if plan.pointwise else START_DRAWS // 4
+        membership = sum(_assign(joint, draw(rng)).probabilities for _ in range(count)) / count
+
+    recorder = Recorder(joint, plan.draws, membership=membership)
+    for _ in range(plan.draws):
+        state = draw(rng)._replace(labels=draw_labels(rng, membership))
+        assignment = _assign(joint, state) if plan.pointwise else None
+        recorder.add(state, assignment, {"data_logp": assignment.data_logp} if assignment else {})
+    optimisation = xr.Dataset(record | {"elbo": ("iteration", elbo)})
+    indices = {dim: np.arange(size) for dim, size in optimisation.sizes.items()}
+    return Approximated(recorder.finish(), optimisation.assign_coords(indices), converged)
+
+
+def _assign(joint: Joint, state: State) -> Assignment:
+    return assign(joint, state.prevalence, joint.log_likelihood(state.profiles))
+
+
+def _tolerance(joint: Joint) -> float:
+    """Loadings creep towards their optimum long after the labels settle, so wide data stops sooner."""
+    return cavi.TOLERANCE * max(1, sum(model.n_features for model in joint.blocks) / 20)
+
+
+def _ascend_pilot(start: Start, rng: np.random.Generator) -> cavi.Ascent:
+    with using(1):
+        return cavi.ascend(start.pilot, start.approximation(rng), tolerance=_tolerance(start.pilot))

@@ -1,0 +1,130 @@
+"""Checks a fit's options, and chooses those that were left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from omixture.errors import InputError
+from omixture.joint import Joint
+from omixture.moves.tempering import RUNGS
+from omixture.numerics.threads import available_cores
+from omixture.posterior.recorder import bytes_per_draw
+
+SAMPLERS = ("gibbs", "collapsed", "tempered")
+METHODS = (*SAMPLERS, "advi", "cavi")
+
+CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
+#: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
+SECONDS, TEMPERED_SECONDS, BYTES = 12.0, 30.0, 500e6
+#: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
+SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
+
+
+@dataclass(frozen=True)
+class Options:
+    """A fit's options as the user gave them. Making one checks them."""
+
+    method: str | None
+    draws: int | None
+    tune: int | None
+    chains: int | None
+    cores: int | None
+    thin: int | None
+
+    def __post_init__(self) -> None:
+        if self.method is not None and self.method not in METHODS:
+            raise InputError(f"`method` must be one of {', '.join(METHODS)}; got {self.method!r}.")
+        for name, least in {"draws": 1, "tune": 0, "chains": 1, "cores": 1, "thin": 1}.items():
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), f"`{name}`", least)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A fit's options, all filled in. For a variational method, `chains` counts the starts."""
+
+    method: str
+    draws: int
+    tune: int
+    chains: int
+    thin: int
+    cores: int
+    processes: int
+    pointwise: bool
+
+
+def whole_number(value: Any, what: str, least: int) -> int:
+    """Return a user's integer, if it is one and large enough."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number, at least {least}; got {value!r}.")
+    return int(value)
+
+
+def make_plan(joint: Joint, options: Options) -> Plan:
+    """Fill in the options from the model's size."""
+    sweep, collapsed = joint.costs
+    # Collapsed moves mix far better, so they are used wherever a useful number of them is affordable.
+    affordable = (sweep + collapsed) * 1.5 * 2 * FEWEST_DRAWS <= SECONDS
+    method = options.method or ("cavi" if joint.lazy else "collapsed" if affordable else "gibbs")
+    chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
+    if method not in SAMPLERS:
+        draws = options.draws or int(np.clip(BYTES / 2 / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
+        pointwise = not joint.lazy and draws * sweep <= SECONDS / 2
+        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise)
+
+    cost = sweep + collapsed * {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
+    seconds = TEMPERED_SECONDS if method == "tempered" else SECONDS
+    in_time = int(np.clip(seconds / (1.5 * cost), FEWEST_DRAWS, DRAWS))
+    in_space = max(int(BYTES / (chains * bytes_per_draw(joint))), FEWEST_DRAWS // 4)
+    draws = int(options.draws or min(in_time, in_space))
+    spare = max(in_time // draws, int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
+    thin = int(options.thin or (1 if options.draws else spare))
+    tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
+    # Starting a worker, and passing it each draw, costs more than a quick chain.
+    worth_processes = options.cores or (cost * thin > 3e-4 and cost * thin * (draws + tune) > 0.3)
+    return Plan(method, draws, tune, chains, thin, cores, min(cores, chains) if worth_processes else 1, True)
+
+
+def check_memory(joint: Joint, plan: Plan) -> None:
+    """Refuse a fit that would not fit in the memory that is free."""
+    chains = plan.chains if plan.method in SAMPLERS else 1
+    stored = 1.25 * chains * plan.draws * bytes_per_draw(joint, plan.pointwise)
+    cells = sum(int(np.prod(model.block.values.shape)) for model in joint.blocks)
+    working = 8 * joint.n * joint.k * (2 * chains + 4 * plan.processes)
+    if plan.method in ("collapsed", "tempered") or (joint.lazy and plan.method != "cavi"):
+        working += 8 * cells * (plan.processes + 2 * joint.lazy)
+    free = psutil.virtual_memory().available
+    if stored + working > free:
+        change = (
+            "fewer `draws` (with `thin` to run as long) or `chains`" if stored > working else "method='cavi'"
+        )
+        raise InputError(
+            f"This fit needs about {(stored + working) / 1e9:,.1f} GB of memory ({stored / 1e9:,.1f} GB for "
+            f"{chains} x {plan.draws:,} draws), and {free / 1e9:,.1f} GB is free. Use {change}, or fewer features."
+        )
+
+
+def checked_init(init: Any, samples: pd.Index, k: int | None) -> str | np.ndarray:
+    """Return ``"search"``, ``"random"``, or the given labels as cluster numbers."""
+    if isinstance(init, str) or np.ndim(init) != 1:
+        if not isinstance(init, str) or init not in ("search", "random"):
+            raise InputError(
+                f"`init` must be 'search', 'random', or one label for each sample; got {init!r:.60}."
+            )
+        return init
+    by_id = isinstance(init, pd.Series) and init.index.is_unique and not init.index.equals(samples)
+    labels = pd.Series(init.rename(index=str).reindex(samples.astype(str)) if by_id else init)
+    if len(labels) != len(samples):
+        raise InputError(f"`init` has {len(labels)} labels for {len(samples)} samples.")
+    if labels.isna().any():
+        raise InputError(f"`init` has no label for sample {str(samples[labels.isna().argmax()])!r}.")
+    codes, distinct = pd.factorize(labels, sort=True)
+    if k is not None and len(distinct) > k:
+        raise InputError(f"`init` has {len(distinct)} different labels, but k is {k}.")
+    return codes.astype(np.intp)

@@ -1,0 +1,221 @@
+"""Real values with unknown mean and precision."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal, Self, override
+
+import numpy as np
+import pandas as pd
+
+from omixture.data.blocks import Block
+from omixture.designs.term import Term
+from omixture.errors import InputError
+from omixture.families.base import Declare, Prior, Values, column_moments
+from omixture.families.real import RealFamily
+from omixture.numerics.components import count_factors
+from omixture.numerics.jit import boxed, formula, kernel
+from omixture.numerics.random import draw_log_gamma
+from omixture.numerics.special import LOG_2PI, digamma, exp, gammaln, log, log_rising
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Normal(RealFamily):
+    """Normal values under a Normal-Gamma prior, with optional latent factors.
+
+    ::
+
+        x | z = c  ~  Normal(mean_c, 1 / precision_c)
+        precision  ~  Gamma(shape, rate)
+        mean_c     ~  Normal(mean, 1 / (mean_weight * precision_c))
+
+    Parameters
+    ----------
+    mean
+        The prior mean. By default, the feature's mean.
+    mean_weight
+        How many observations the prior mean is worth. By default 1/4.
+    shape, rate
+        The precision's prior. By default 1, and `shape` times a quarter of the feature's variance.
+    factors
+        How many latent factors describe the correlation within a cluster. By default they are
+        counted from the data. With 0, features are independent given the label. With more, the
+        clusters share the factors' loadings and each feature's precision.
+    """
+
+    mean: Prior = None
+    mean_weight: Prior = None
+    shape: Prior = None
+    rate: Prior = None
+    factors: int | Literal["auto"] = "auto"
+
+    parameters = ("mean", "precision")
+    priors = ("mean", "mean_weight", "shape", "rate")
+
+    def __post_init__(self) -> None:
+        if not self.needs_partition and not (isinstance(self.factors, Integral) and int(self.factors) >= 0):
+            raise InputError(f"`factors` must be 'auto' or a whole number from 0; got {self.factors!r}.")
+
+    @property
+    @override
+    def needs_partition(self) -> bool:
+        return isinstance(self.factors, str) and self.factors == "auto"
+
+    @override
+    def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
+        values = self.embed(block, ids)
+        _, mean, variance = column_moments(values)
+        shape = self.prior_or("shape", 1.0, block)
+        return replace(
+            self,
+            mean=self.prior_or("mean", mean, block, positive=False),
+            mean_weight=self.prior_or("mean_weight", 0.25, block),
+            shape=shape,
+            rate=self.prior_or("rate", shape * variance / 4, block),
+            factors=count_factors(values, labels) if self.needs_partition else int(self.factors),
+            centre=self.centre_for(block, mean),
+            scale=np.sqrt(variance),
+        )
+
+    @cached_property
+    @override
+    def prior(self) -> np.ndarray:
+        mean, rate = (self.mean - self.centre) / self.scale, self.rate / self.scale**2
+        return np.array([mean, self.mean_weight, self.shape, rate])
+
+    @override
+    def conditional(self, totals: np.ndarray) -> Values:
+        mean, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
+        mean, rate = self.centre + self.scale * mean, rate * self.scale**2
+        return {"mean": mean, "mean_weight": weight, "shape": shape, "rate": rate}
+
+    @override
+    def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
+        return _draw(boxed(rng), totals, self.prior)
+
+    @override
+    def natural(self, *values: np.ndarray) -> np.ndarray:
+        return _natural(*values)
+
+    @override
+    def expected_natural(self, totals: np.ndarray) -> np.ndarray:
+        mean, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
+        precision, log_precision = shape / rate, digamma(shape) - np.log(rate)
+        constant = (log_precision - LOG_2PI - precision * mean**2 - 1 / weight) / 2
+        return np.stack([constant, precision * mean, -precision / 2], axis=1)
+
+    @override
+    def log_marginal(self, totals: np.ndarray) -> np.ndarray:
+        _, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
+        return log_normaliser(weight, shape, rate) - self._prior_normaliser - totals[:, 0] * (LOG_2PI / 2)
+
+    @cached_property
+    def _prior_normaliser(self) -> np.ndarray:
+        return log_normaliser(*self.prior[1:])
+
+    @staticmethod
+    @override
+    def log_predictive(term: Term, row: int, cluster: int) -> float:
+        x, totals, prior, power = term.values[row], term.totals, term.prior, term.weight
+        total = 0.0
+        for j in range(len(x)):
+            mean, weight, shape, rate = _posterior(totals, prior, cluster, j)
+            new_rate = rate + weight * power / (weight + power) * (x[j] - mean) ** 2 / 2
+            rise = shape * log(rate) - (shape + power / 2) * log(new_rate)
+            total += 0.0 if np.isnan(x[j]) else rise
+        # The rest depends on the count alone, which is usually the same for every feature.
+        differing = not term.complete
+        for j in range(len(x)):
+            differing |= (prior[1, j] != prior[1, 0]) | (prior[2, j] != prior[2, 0])
+        for j in range(len(x) if differing else 1):
+            _, weight, shape, _ = _posterior(totals, prior, cluster, j)
+            rise = log_rising(shape, power / 2) + (log(weight / (weight + power)) - power * LOG_2PI) / 2
+            total += 0.0 if np.isnan(x[j]) else rise * (1 if differing else len(x))
+        return total
+
+    @override
+    def variables(self, values: Values) -> Values:
+        return {
+            "mean": self.centre + self.scale * values["mean"],
+            "precision": np.exp(values["precision"]) / self.scale**2,
+        }
+
+    @override
+    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
+        return rng.normal(variables["mean"], variables["precision"] ** -0.5)
+
+    @override
+    def declare(self, declare: Declare) -> None:
+        import pymc as pm
+
+        from omixture.families.transforms import ScaledLog, Standardised, held
+
+        precision = declare(
+            "precision",
+            pm.Gamma,
+            held(self.shape),
+            held(self.rate),
+            default_transform=ScaledLog(self.scale**-2),
+        )
+        sigma = (held(self.mean_weight) * precision) ** -0.5
+        declare(
+            "mean", pm.Normal, held(self.mean), sigma, default_transform=Standardised(self.centre, self.scale)
+        )
+
+    @override
+    def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
+        return self._symbolic_normal(variables["mean"], variables["precision"], x, observed)
+
+
+def log_normaliser(weight: np.ndarray, shape: np.ndarray, rate: np.ndarray) -> np.ndarray:
+    """Return the log normalising constant of a Normal-Gamma density, less log(2 pi) / 2."""
+    return gammaln(shape) - shape * np.log(rate) - np.log(weight) / 2
+
+
+@formula
+def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
+    """Return the Normal-Gamma conditional of cluster c and feature j, given n, sum x and sum x^2.
+
+    ::
+
+        weight = weight_0 + n            mean = (weight_0 mean_0 + sum x) / weight
+        shape  = shape_0 + n / 2         rate = rate_0 + (sum x^2 + weight_0 mean_0^2 - weight mean^2) / 2
+    """
+    n, sum_x, sum_squares = totals[c, 0, j], totals[c, 1, j], totals[c, 2, j]
+    mean_0, weight_0, shape_0, rate_0 = prior[0, j], prior[1, j], prior[2, j], prior[3, j]
+    weight = weight_0 + n
+    mean = (weight_0 * mean_0 + sum_x) / weight
+    # Rounding must not take a sum of squares below zero.
+    scatter = np.abs(sum_squares + weight_0 * mean_0**2 - weight * mean**2)
+    return mean, weight, shape_0 + n / 2, rate_0 + scatter / 2
+
+
+@kernel
+def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rng, (k, _, p) = box[0], totals.shape
+    means, log_precisions = np.empty((k, p)), np.empty((k, p))
+    for c in range(k):
+        for j in range(p):
+            log_precisions[c, j] = draw_log_gamma(rng, _posterior(totals, prior, c, j)[2])
+            means[c, j] = rng.standard_normal()
+        for j in range(p):  # Apart from the generator's calls, this loop vectorises.
+            mean, weight, _, rate = _posterior(totals, prior, c, j)
+            # The floor keeps the mean's square finite under a prior as vague as Gamma(0.001, 0.001).
+            log_precisions[c, j] = max(log_precisions[c, j] - log(rate), -600.0)
+            means[c, j] = mean + means[c, j] / np.sqrt(weight * exp(log_precisions[c, j]))
+    return means, log_precisions
+
+
+@kernel
+def _natural(mean: np.ndarray, log_precision: np.ndarray) -> np.ndarray:
+    k, p = mean.shape
+    natural = np.empty((k, 3, p))
+    for c in range(k):
+        for j in range(p):
+            precision = exp(log_precision[c, j])
+            natural[c, 0, j] = (log_precision[c, j] - LOG_2PI - precision * mean[c, j] ** 2) / 2
+            natural[c, 1, j] = precision * mean[c, j]
+            natural[c, 2, j] = -precision / 2
+    return natural

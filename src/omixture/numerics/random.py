@@ -1,0 +1,71 @@
+"""Draws in log space, and the softmax."""
+
+from typing import Any
+
+import numpy as np
+
+from omixture.numerics.jit import inline, kernel
+from omixture.numerics.special import exp, log
+
+
+@inline
+def draw_log_gamma(rng: np.random.Generator, shape: float) -> float:
+    """Draw log G for G ~ Gamma(shape, 1).
+
+    A small shape makes G itself underflow, so there G = Gamma(shape + 1) U^(1 / shape) is used.
+    """
+    if shape > 1:
+        return log(rng.standard_gamma(shape))
+    return log(rng.standard_gamma(shape + 1)) - rng.standard_exponential() / shape
+
+
+@kernel
+def draw_log_gammas(box: Any, shapes: np.ndarray) -> np.ndarray:
+    """Apply `draw_log_gamma` to an array."""
+    rng, flat = box[0], shapes.flatten()
+    for i in range(len(flat)):
+        flat[i] = draw_log_gamma(rng, flat[i])
+    return flat.reshape(shapes.shape)
+
+
+@inline
+def draw_index(rng: np.random.Generator, probabilities: np.ndarray) -> int:
+    """Draw an index. One with probability zero is never drawn."""
+    remaining = rng.random() * probabilities.sum()
+    index = 0
+    for candidate in range(len(probabilities) - 1):
+        remaining -= probabilities[candidate]
+        index += remaining >= 0
+    while index > 0 and probabilities[index] == 0:  # Rounding can overshoot the last positive entry.
+        index -= 1
+    return index
+
+
+@kernel
+def normalise(log_weights: np.ndarray) -> np.ndarray:
+    """Turn each row of log weights into probabilities, in place, and return the log of its total.
+
+    The total of a row with NaN, or with no finite weight, is not finite.
+    """
+    n, k = log_weights.shape
+    largest, totals = np.empty(n), np.zeros(n)
+    for i in range(n):
+        top = -np.inf
+        for c in range(k):
+            top = max(top, log_weights[i, c])
+        largest[i] = top
+        for c in range(k):
+            log_weights[i, c] -= top
+            if np.isnan(log_weights[i, c]):
+                largest[i] = np.nan
+    flat = log_weights.reshape(n * k)
+    for cell in range(n * k):
+        flat[cell] = exp(flat[cell])
+    for i in range(n):
+        for c in range(k):
+            totals[i] += log_weights[i, c]
+        for c in range(k):
+            log_weights[i, c] /= totals[i]
+    for i in range(n):
+        largest[i] += log(totals[i])
+    return largest

@@ -1,0 +1,90 @@
+"""Scalar special functions without branches or library calls, so that loops over them vectorise."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from omixture.numerics.jit import inline, kernel
+
+LOG_2 = math.log(2)
+LOG_2PI = math.log(2 * math.pi)
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ATANH_SERIES = tuple(2 / (2 * i + 1) for i in reversed(range(10)))
+_EXP_SERIES = tuple(1 / math.factorial(i) for i in reversed(range(13)))
+_STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+
+
+@inline
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
+
+
+@inline
+def log(x: float) -> float:
+    """Return log x for positive, finite x, as e log 2 + 2 atanh((m - 1) / (m + 1)) with x = m 2^e."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa: Any = np.int64(bits - (exponent << 52)).view(np.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return exponent * LOG_2 + ratio * _polynomial(_ATANH_SERIES, ratio * ratio)
+
+
+@inline
+def exp(x: float) -> float:
+    """Return exp x for x below 709. Results under 1e-304 are zero."""
+    clipped = max(x, -700.0)
+    exponent = np.rint(clipped / LOG_2)
+    power_of_two: Any = np.int64((np.int64(exponent) + 1023) << 52).view(np.float64)
+    return power_of_two * _polynomial(_EXP_SERIES, clipped - exponent * LOG_2) if x > -700 else 0.0
+
+
+@inline
+def softplus(x: float) -> float:
+    """Return log(1 + exp x), to an absolute error of 1e-16."""
+    return max(x, 0.0) + log(1 + exp(-abs(x)))
+
+
+@inline
+def log_gamma(x: float) -> float:
+    """Return log Gamma(x) for positive x, by Stirling's series at x + 8."""
+    y = x + 8
+    shift = x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5) * (x + 6) * (x + 7)
+    return (y - 0.5) * log(y) - y + LOG_2PI / 2 + _polynomial(_STIRLING_SERIES, 1 / (y * y)) / y - log(shift)
+
+
+@inline
+def log_rising(x: float, steps: float) -> float:
+    """Return log Gamma(x + steps) - log Gamma(x)."""
+    return log_gamma(x + steps) - log_gamma(x)
+
+
+@kernel
+def gammaln(x: np.ndarray) -> np.ndarray:
+    """Apply `log_gamma` to an array; several times quicker than SciPy."""
+    flat = x.flatten()
+    for i in range(len(flat)):
+        flat[i] = log_gamma(flat[i])
+    return flat.reshape(x.shape)
+
+
+@kernel
+def digamma(x: np.ndarray) -> np.ndarray:
+    """Return the derivative of log Gamma for a positive array, by its series at x + 8."""
+    flat = x.flatten()
+    for i in range(len(flat)):
+        shift = 0.0
+        for step in range(8):
+            shift += 1 / (flat[i] + step)
+        y = flat[i] + 8
+        flat[i] = log(y) - 0.5 / y - _polynomial(_DIGAMMA_SERIES, 1 / (y * y)) / (y * y) - shift
+    return flat.reshape(x.shape)
+
+
+def betaln(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return log B(a, b)."""
+    return gammaln(a) + gammaln(b) - gammaln(a + b)

@@ -1,0 +1,178 @@
+"""Joins chains into one result, with the same cluster numbers throughout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from omixture.joint import Joint, State
+from omixture.names import coordinates, observed_name
+from omixture.posterior.agreement import group_chains, mean_distance
+from omixture.posterior.recorder import Chain, reordered_state
+from omixture.posterior.relabel import best_order, by_size
+from omixture.profiles.scope import full_dims
+
+#: Seconds of passes over the data, by `Joint.costs`, that one summary may spend.
+SUMMARY_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Draws:
+    """Everything that a fit knows. Summaries are functions of this.
+
+    Attributes
+    ----------
+    joint
+        The model and its data.
+    idata
+        The ArviZ groups. ``membership`` adds each chain's label probabilities and its mode.
+    states
+        Whole states from the leading mode, at evenly spaced draws.
+    settings
+        How the fit was run, as plain JSON values.
+    """
+
+    joint: Joint
+    idata: xr.DataTree
+    states: list[State]
+    settings: dict[str, Any]
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the draws come from a variational approximation."""
+        return self.settings["method"] in ("advi", "cavi")
+
+    @cached_property
+    def chains(self) -> np.ndarray:
+        """The chains in the leading mode. Summaries use these alone, and never average over modes."""
+        return np.flatnonzero(self.idata["membership"]["mode"].to_numpy() == 0)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Samples x clusters."""
+        return self.idata["membership"]["probability"].to_numpy()[self.chains].mean(axis=0)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each sample's most probable cluster."""
+        return self.probabilities.argmax(axis=1)
+
+    def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
+        """Label a samples x clusters array of probabilities, saying so if they are approximate."""
+        columns = pd.RangeIndex(self.joint.k, name="cluster (approximate)" if self.approximate else "cluster")
+        return pd.DataFrame(
+            probabilities, (self.joint.samples if samples is None else samples).rename("sample"), columns
+        )
+
+    def pooled(self, name: str, most: int | None = None) -> np.ndarray:
+        """Return a posterior variable with the leading mode's draws on one axis, thinned to at `most`."""
+        array = self.idata["posterior"][name].to_numpy()
+        chain, draw = np.divmod(evenly(len(self.chains) * array.shape[1], most), array.shape[1])
+        return array[self.chains[chain], draw]
+
+    def affordable_states(self, joint: Joint | None = None, most: int | None = None) -> list[State]:
+        """Thin `states` to as many as a summary can afford to evaluate on this joint's data."""
+        count = max(int(SUMMARY_SECONDS / (joint or self.joint).costs[0]), 4)
+        return [self.states[i] for i in evenly(len(self.states), min(count, most or count))]
+
+
+def evenly(length: int, most: int | None) -> np.ndarray:
+    """Return at `most` evenly spaced positions."""
+    count = min(length, most or length)
+    return np.arange(count) * length // max(count, 1)
+
+
+def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any]) -> Draws:
+    """Match the chains' clusters to each other, number them by size, and label every array."""
+    length = min(len(chain.posterior["pi"]) for chain in chains)
+    data_logp = np.array([chain.statistics.get("data_logp", np.zeros(1)).mean() for chain in chains])
+    reference = chains[data_logp.argmax()].probabilities
+    orders = np.array([best_order(reference.T @ chain.probabilities) for chain in chains])
+    probabilities = np.array(
+        [chain.probabilities[:, order] for chain, order in zip(chains, orders, strict=True)]
+    )
+    modes = np.zeros(1, int)
+    if len(chains) > 1:
+        modes = group_chains(
+            probabilities, np.array([_drift(c.posterior["z"], joint.k) for c in chains]), data_logp
+        )
+    final = by_size(probabilities[modes == 0].mean(axis=0), joint.samples.to_numpy())
+    orders, probabilities = orders[:, final], probabilities[:, :, final]
+
+    dims = {"pi": ("cluster",), "z": ("obs",)}
+    for model in joint.blocks:
+        dims |= {f"{model.name}_{name}": full_dims(model.name, own) for name, own in model.reported.items()}
+    posterior = {
+        name: (("chain", "draw", *own), _stack(chains, name, own, orders, length))
+        for name, own in dims.items()
+    }
+    statistics = {
+        name: np.array([chain.statistics.pop(name)[:length] for chain in chains])
+        for name in list(chains[0].statistics)
+    }
+    groups: dict[str, dict] = {
+        "posterior": posterior,
+        "membership": {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)},
+        "observed_data": {
+            observed_name(model.name): (
+                ("obs", f"{model.name}_feature"),
+                model.for_every_sample(model.block.values),
+            )
+            for model in joint.blocks
+            if isinstance(model.block.values, np.ndarray)
+        },
+    }
+    if "log_density" in statistics:
+        groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
+    groups["sample_stats"] = {name: (("chain", "draw"), array) for name, array in statistics.items()}
+
+    coords = coordinates(joint) | {"chain": np.arange(len(chains)), "draw": np.arange(length)}
+    datasets = {name: _labelled(variables, coords) for name, variables in groups.items() if variables}
+    seen = np.zeros(joint.n, bool)
+    for model in joint.blocks:
+        seen[model.block.rows] = True
+    if "log_likelihood" in datasets and not seen.all():
+        # A sample with nothing observed has nothing to predict, and `az.loo` rejects its constant zero.
+        datasets["log_likelihood"] = datasets["log_likelihood"].isel(obs=seen)
+    states = [
+        reordered_state(joint, state, order)
+        for chain, order, mode in zip(chains, orders, modes, strict=True)
+        for state in (chain.states if mode == 0 else [])
+    ]
+    return Draws(joint, xr.DataTree.from_dict(datasets), states, settings)
+
+
+def _drift(labels: np.ndarray, k: int) -> float:
+    """Measure how far the label frequencies in a chain's two halves differ."""
+    if len(labels) < 2:
+        return 0.0
+    halves = np.array_split(labels, 2)
+    return mean_distance(*(np.stack([(half == c).mean(axis=0) for c in range(k)], axis=1) for half in halves))
+
+
+def _stack(
+    chains: list[Chain], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int
+) -> np.ndarray:
+    """Move a variable out of the chains one at a time, so that it is never held twice."""
+    first = chains[0].posterior[name]
+    stacked = np.empty((len(chains), length, *first.shape[1:]), first.dtype)
+    del first
+    for chain, order, out in zip(chains, orders, stacked, strict=True):
+        array = chain.posterior.pop(name)[:length]
+        if name == "z":
+            np.take(np.argsort(order).astype(array.dtype), array, out=out, mode="clip")
+        elif dims[0] == "cluster":
+            np.take(array, order, axis=1, out=out, mode="clip")
+        else:
+            out[:] = array
+    return stacked
+
+
+def _labelled(variables: dict, coords: dict[str, Any]) -> xr.Dataset:
+    dataset = xr.Dataset(variables, attrs={"inference_library": "omixture"})
+    return dataset.assign_coords({dim: coords[str(dim)] for dim in dataset.dims})

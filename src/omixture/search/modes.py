@@ -1,0 +1,135 @@
+"""A search for the partitions with the most evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from omixture.joint import Joint
+from omixture.numerics.components import MAX_FACTORS
+from omixture.profiles import Factors
+from omixture.search.sketch import sketch, with_blocks
+from omixture.variational import cavi
+
+#: Blocks with more features than this are sketched for the first stage.
+WIDE = 50
+STARTS = 12
+FINALISTS = 3
+
+
+class Search:
+    """Coordinate ascent from many k-means starts, then from merges and splits of the best.
+
+    The first stage sees wide blocks as a few principal components. That is quick, and labels move
+    freely there, while on thousands of features they stay wherever they start. The best few
+    partitions are then scored on the blocks themselves.
+
+    Parameters
+    ----------
+    joint
+        A joint small enough to hold densely.
+    dimensions
+        If given, the size of each factor block's sketch, so that the evidence compares across k.
+    """
+
+    def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:
+        sizes = dimensions or [None] * len(joint.blocks)
+        fine = [
+            sketch(m, size) if isinstance(m, Factors) else m
+            for m, size in zip(joint.blocks, sizes, strict=True)
+        ]
+        coarse = [
+            sketch(m) if m is f and m.n_features > WIDE else f
+            for m, f in zip(joint.blocks, fine, strict=True)
+        ]
+        self.fine, self.coarse = with_blocks(joint, fine), with_blocks(joint, coarse)
+        self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
+        self.n, self.k = joint.n, joint.k
+
+        components = [model.components(MAX_FACTORS + joint.k - 1) for model in joint.blocks]
+        columns = [model.for_every_sample(scores) for model, (scores, _) in joint.paired(components)]
+        points = np.hstack(columns)
+        self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
+        self.variances = np.concatenate([model.weight * v for model, (_, v) in joint.paired(components)])
+        self.rank = np.concatenate([np.arange(len(v)) for _, v in components])
+        self.block = np.concatenate([np.full(len(v), b) for b, (_, v) in enumerate(components)])
+
+    def run(
+        self, rng: np.random.Generator, seeds: Sequence[np.ndarray] = (), starts: int = STARTS
+    ) -> cavi.Ascent:
+        """Return the best ascent found. `seeds` are partitions to try besides the random starts."""
+        everyone = np.arange(self.n)
+        if self.k == 1:
+            return self._climb(self.fine, np.zeros(self.n, int))
+        candidates = [*seeds, *(self.k_means(rng, everyone, self.k) for _ in range(starts))]
+        found = sorted((self._climb(self.coarse, labels) for labels in candidates), key=_score, reverse=True)
+        best, failures = found[0], 0
+        while failures < starts // 2 + self.k:
+            trial = self._climb(self.coarse, self._merge_and_split(rng, best))
+            failures = 0 if _score(trial) > _score(best) + 1 else failures + 1
+            best = max(best, trial, key=_score)
+        finalists = [best.labels]
+        if self.two_stage:
+            # Plain k-means is close to a model of independent features, which the sketch is not.
+            plain = [self.k_means(rng, everyone, self.k, np.sqrt(self.variances)) for _ in range(FINALISTS)]
+            finalists += [*(ascent.labels for ascent in found[:FINALISTS]), *plain, *seeds[:1]]
+        return max((self._climb(self.fine, labels, cavi.TOLERANCE) for labels in finalists), key=_score)
+
+    def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
+        return cavi.ascend(
+            joint, cavi.begin(joint, np.eye(self.k)[labels]), iterations=40, tolerance=tolerance
+        )
+
+    def _random_view(self, rng: np.random.Generator) -> np.ndarray:
+        """Weight the components at random, so that the starts do not all follow the strongest ones."""
+        leading = (
+            self.rank < rng.integers(1, MAX_FACTORS + self.k) if rng.random() < 0.5 else self.rank < self.k
+        )
+        blocks = rng.exponential(size=self.block.max(initial=0) + 1)[self.block]
+        return leading * np.sqrt(blocks) * self.variances ** (rng.random() / 2)
+
+    def k_means(
+        self, rng: np.random.Generator, members: np.ndarray, k: int, view: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Run a few rounds of k-means++ on observed components only, so that no cluster is "lacks a block"."""
+        points = self.points[members] * (self._random_view(rng) if view is None else view)
+        observed = self.observed[members]
+
+        def distances(centres: np.ndarray) -> np.ndarray:
+            return observed @ (centres**2).T - 2 * points @ centres.T
+
+        lengths = np.einsum("ij,ij->i", points, points)[:, None]
+        chosen = [rng.integers(len(points))]
+        nearest = np.abs(lengths + distances(points[chosen]))
+        for _ in range(k - 1):
+            cumulative = np.cumsum(nearest)
+            trials = np.searchsorted(cumulative, rng.random(3) * cumulative[-1])
+            after = np.minimum(nearest, np.abs(lengths + distances(points[trials])))
+            best = after.sum(axis=0).argmin()
+            chosen.append(trials[best])
+            nearest = after[:, [best]]
+        labels = distances(points[chosen]).argmin(axis=1)
+        for _ in range(5):
+            membership = np.eye(k)[labels].T
+            labels = distances(membership @ points / np.maximum(membership @ observed, 1)).argmin(axis=1)
+        return labels
+
+    def split(self, rng: np.random.Generator, labels: np.ndarray, spare: int) -> np.ndarray:
+        """Move part of one cluster, picked by size, to an empty one."""
+        members, labels = np.flatnonzero(labels == rng.choice(labels)), labels.copy()
+        labels[members[self.k_means(rng, members, 2) == 1]] = spare
+        return labels
+
+    def _merge_and_split(self, rng: np.random.Generator, ascent: cavi.Ascent) -> np.ndarray:
+        """Dissolve one cluster, most often one whose members lose little by it, and split another."""
+        weights, _ = cavi.log_weights(self.coarse, ascent.q)
+        best, second = np.argsort(-weights, axis=1)[:, :2].T
+        everyone = np.arange(self.n)
+        loss = np.bincount(best, weights[everyone, best] - weights[everyone, second], self.k)
+        spare = np.argsort(loss)[min(rng.geometric(0.4), self.k) - 1]
+        return self.split(rng, np.where(best == spare, second, best), spare)
+
+
+def _score(ascent: cavi.Ascent) -> float:
+    return ascent.elbo[-1]

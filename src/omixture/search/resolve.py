@@ -1,0 +1,128 @@
+"""Settles everything that the user left to the data: priors, factors and k."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from omixture.data.blocks import Block, Dataset
+from omixture.designs import as_dense
+from omixture.errors import InputError
+from omixture.families.base import Family, varies
+from omixture.joint import Joint, in_memory, is_lazy, loaded
+from omixture.profiles import block_model
+from omixture.search.choose_k import compare_k
+from omixture.search.modes import Search
+from omixture.search.start import pilot_samples
+
+
+@dataclass(frozen=True)
+class Request:
+    """A user's checked choices. `k` is None if it is to be chosen."""
+
+    data: Dataset
+    families: dict[str, Family]
+    weights: dict[str, float]
+    k: int | None
+    alpha: np.ndarray
+    select: bool
+
+
+class Resolved(NamedTuple):
+    """The model; the same on the pilot samples, and their positions; and the evidence for k if it was chosen."""
+
+    joint: Joint
+    pilot: Joint
+    rows: np.ndarray
+    evidence: pd.DataFrame | None
+
+
+def resolve(request: Request) -> Resolved:
+    """Fill in the model. The result depends on the data alone, never on a fit's seed.
+
+    Factors describe correlation within clusters, so counting them takes a provisional partition.
+    That is found under a model which treats all correlation as factors.
+    """
+    rows = pilot_samples(request.data)
+    data = loaded(request.data if len(rows) == len(request.data.samples) else request.data.take(rows))
+    rng, evidence = np.random.default_rng(0), None
+    pilot = _build(request, data, np.zeros(len(rows), int), request.k or 1)
+    if request.k is None:
+        evidence, labels = compare_k(rng, pilot)
+        revised = _build(request, data, labels, 1, pilot)
+        if [type(model) for model in revised.blocks] != [type(model) for model in pilot.blocks]:
+            evidence, labels = compare_k(rng, revised)
+        pilot = _build(request, data, labels, int(evidence["chosen"].idxmax()), pilot)
+    elif any(family.needs_partition for family in request.families.values()):
+        pilot = _build(request, data, Search(pilot).run(rng).labels, request.k, pilot)
+    whole = len(rows) == len(request.data.samples) and not any(
+        is_lazy(b.values) for b in request.data.blocks.values()
+    )
+    return Resolved(pilot if whole else pilot.on(request.data), pilot, rows, evidence)
+
+
+def _build(
+    request: Request, data: Dataset, labels: np.ndarray, k: int, earlier: Joint | None = None
+) -> Joint:
+    blocks = []
+    for b, (name, block) in enumerate(data.blocks.items()):
+        family = request.families[name]
+        if earlier and not family.needs_partition:
+            family = earlier.blocks[b].family
+        else:
+            family = family.resolve(block, data.samples[block.rows], labels[block.rows])
+        model = block_model(family, block, data.samples, k, request.weights[name], request.select)
+        blocks.append(model.sharing_data(earlier.blocks[b]) if earlier else model)
+    return Joint(data.samples, blocks, np.array(np.broadcast_to(request.alpha, k)))
+
+
+def without_constants(data: Dataset, families: dict[str, Family]) -> Dataset:
+    """Leave out the features that do not vary, wherever a prior is to be scaled from their spread.
+
+    Such a feature would otherwise favour large clusters, in which its constancy is best attested.
+    """
+    blocks, notes = {}, list(data.notes)
+    for name, block in data.blocks.items():
+        keep = _varying(block) if families[name].scales_from_data else np.ones(block.values.shape[1], bool)
+        if not keep.all():
+            left_out = [
+                feature for feature, kept in zip(block.schema.features, keep, strict=True) if not kept
+            ]
+            shown = ", ".join(map(repr, left_out[:3])) + (", ..." if len(left_out) > 3 else "")
+            notes.append(
+                f"{name}: {len(left_out)} constant or empty column(s) carry no evidence and are left out: {shown}"
+            )
+        if keep.any():
+            blocks[name] = block if keep.all() else _columns(block, np.flatnonzero(keep))
+    if not blocks:
+        raise InputError("No feature varies between the samples, so there is nothing to cluster on.")
+    return Dataset(data.samples, blocks, tuple(notes))
+
+
+def _varying(block: Block) -> np.ndarray:
+    """Look at ever more rows, but only of the columns that have not varied yet."""
+    n, p = block.values.shape
+    found, low, high = np.zeros(p, bool), np.full(p, np.nan), np.full(p, np.nan)
+    start = 0
+    while start < n and not found.all():
+        open_columns = np.flatnonzero(~found)
+        stop = start + max(min(8 * start, 20_000_000 // len(open_columns)), 64)
+        part = as_dense(in_memory(block.values[start:stop][:, open_columns]))
+        part = np.vstack([part, low[open_columns], high[open_columns]])
+        low[open_columns], high[open_columns] = np.fmin.reduce(part), np.fmax.reduce(part)
+        found[open_columns], start = varies(part), stop
+    return found
+
+
+def _columns(block: Block, kept: np.ndarray) -> Block:
+    schema = block.schema
+    levels = tuple(schema.levels[j] for j in kept) if schema.levels else ()
+    schema = replace(schema, features=tuple(schema.features[j] for j in kept), levels=levels)
+    values = block.values[:, kept]
+    if not isinstance(values, np.ndarray):
+        return Block(schema, block.rows, values)
+    present = ~np.isnan(values).all(axis=1)
+    return Block(schema, block.rows[present], np.ascontiguousarray(values[present]))

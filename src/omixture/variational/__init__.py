@@ -1,0 +1,1 @@
+"""Approximations to the posterior: exact coordinate ascent, and PyMC's ADVI."""
