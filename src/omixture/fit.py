@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 from scipy.special import entr
 
 from omixture import storage
+from omixture.numerics.threads import using
+from omixture.posterior import prediction
 from omixture.posterior.diagnostics import Diagnosis, diagnose
 from omixture.posterior.draws import Draws
+from omixture.report.tables import write_clusters
 
 
 class Fit:
@@ -94,6 +99,15 @@ class Fit:
     def diagnose(self) -> Diagnosis:
         """Say whether the fit can be trusted. The result prints well, and has ``ok`` and ``problems``."""
         return self._diagnosis
+
+    @using(1)
+    def predict(self, new: Any, exposure: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """Return samples x clusters probabilities for new samples."""
+        return prediction.predict(self.draws, new, exposure)
+
+    def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write each sample's ID, cluster and probabilities."""
+        write_clusters(self.probabilities, path, overwrite)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the fit, with its model and data, as one netCDF file that `load` and ArviZ open."""

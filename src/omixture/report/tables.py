@@ -1,0 +1,41 @@
+"""CSV output."""
+
+import os
+import re
+
+import pandas as pd
+
+from omixture.data.tables import as_text
+from omixture.files import replacing
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+
+def as_plain_text(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run as a formula."""
+    return f"'{name}" if _FORMULA.match(name) and not _NUMBER.fullmatch(name) else name
+
+
+def write_clusters(
+    probabilities: pd.DataFrame, path: str | os.PathLike[str], overwrite: bool = False
+) -> None:
+    """Write ``sample``, ``cluster`` and each cluster's probability.
+
+    Parameters
+    ----------
+    probabilities
+        `Fit.probabilities`, or what `Fit.predict` returns. The columns are written as ``probability_0``
+        and so on, or as ``approximate_probability_0`` if they come from a variational fit.
+    path
+        The file.
+    overwrite
+        Whether to replace a file that exists.
+    """
+    approximate = "approximate" in str(probabilities.columns.name)
+    table = probabilities.add_prefix("approximate_" * approximate + "probability_")
+    table.insert(0, "cluster", probabilities.idxmax(axis=1))
+    table.insert(0, "sample", as_text(probabilities.index).map(as_plain_text))
+    with replacing(path, overwrite) as temporary:
+        # With this line ending, a name that holds either character of it is quoted.
+        table.to_csv(temporary, index=False, float_format="%.8g", lineterminator="\r\n")
