@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
-from scipy.special import entr
 
 from omixture import storage
+from omixture.data.writing import write_back
+from omixture.engines.plan import whole_number
+from omixture.errors import InputError
+from omixture.files import check_writable
 from omixture.numerics.threads import using
-from omixture.posterior import prediction
+from omixture.posterior import markers, partition, prediction
+from omixture.posterior.annotations import Annotations, annotate
+from omixture.posterior.checks import Checks, check
+from omixture.posterior.comparison import Comparison, compare
+from omixture.posterior.contributions import Contributions, contributions
 from omixture.posterior.diagnostics import Diagnosis, diagnose
 from omixture.posterior.draws import Draws
+from omixture.posterior.imputation import Imputation, impute
+from omixture.posterior.partition import CredibleBall
 from omixture.report.tables import write_clusters
+
+if TYPE_CHECKING:
+    from omixture.report.plots import Plots
 
 
 class Fit:
@@ -71,7 +84,7 @@ class Fit:
     @property
     def entropy(self) -> pd.Series:
         """Each sample's assignment entropy, in nats."""
-        return pd.Series(entr(self.draws.probabilities).sum(axis=1), self._samples, name="entropy")
+        return self.uncertainty["entropy"]
 
     @property
     def modes(self) -> pd.DataFrame:
@@ -100,14 +113,140 @@ class Fit:
         """Say whether the fit can be trusted. The result prints well, and has ``ok`` and ``problems``."""
         return self._diagnosis
 
+    @property
+    def uncertainty(self) -> pd.DataFrame:
+        """Each sample's cluster and runner-up, their probabilities, and its entropy in nats."""
+        return partition.uncertainty(self.draws)
+
+    @using(1)
+    def similarity(self, samples: Iterable | int | None = None) -> pd.DataFrame:
+        """Return the probability that each two samples share a cluster.
+
+        Parameters
+        ----------
+        samples
+            Sample IDs, or how many to pick at random. By default all, up to 2,000; ``attrs["notes"]``
+            says if it is a subset.
+        """
+        return partition.similarity(self.draws, samples)
+
+    @cached_property
+    def _partition(self) -> pd.Series:
+        return partition.partition(self.draws)
+
+    def partition(self) -> pd.Series:
+        """Return the partition c that minimises E[VI(c, z) | x], the expected variation of information.
+
+        Unlike `labels`, it depends on no relabelling, and it merges clusters that the posterior does
+        not tell apart. The minimum, in nats, is in ``attrs["expected_vi"]``.
+        """
+        return self._partition.copy()
+
+    def credible_ball(self, prob: float = 0.95) -> CredibleBall:
+        """Return the smallest ball of partitions around `partition` that has probability `prob`."""
+        return partition.credible_ball(self.draws, self._partition, _probability(prob))
+
+    @using(1)
+    def markers(self, top: int | None = 10, prob: float = 0.9) -> pd.DataFrame:
+        """Return the features in which each cluster differs most from the others.
+
+        Parameters
+        ----------
+        top
+            The most to list for each block and cluster, of those whose interval excludes zero. With
+            None, every feature and level is listed.
+        prob
+            The probability of the equal-tailed intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The cluster's ``mean``, that of the ``others``, and their ``difference`` from ``lower`` to
+            ``upper``, all in ``units``. ``effect`` is the difference in standard deviations of the feature.
+        """
+        top = None if top is None else whole_number(top, "`top`, unless it is None,", 1)
+        return markers.markers(self.draws, top, _probability(prob))
+
+    @using(1)
+    def relevance(self) -> pd.Series:
+        """Return each feature's probability of differing between the clusters, by block and feature."""
+        return markers.relevance(self.draws)
+
+    @cached_property
+    def _contributions(self) -> Contributions:
+        return contributions(self.draws)
+
+    @using(1)
+    def contributions(self) -> Contributions:
+        """Say what each block adds, and whether one decides the labels or follows another partition."""
+        return self._contributions
+
+    @using(1)
+    def check(self) -> Checks:
+        """Compare the data with simulations from the fit, and test missingness against the clusters."""
+        return check(self.draws)
+
     @using(1)
     def predict(self, new: Any, exposure: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """Return samples x clusters probabilities for new samples."""
+        """Return new samples' probabilities, as samples x clusters.
+
+        Parameters
+        ----------
+        new
+            Data as for `Mixture`, with tables named as in training. It may lack blocks, features or
+            cells; the result's ``attrs["notes"]`` lists what was absent.
+        exposure
+            By block, for families that were given one for each sample: the new samples' exposures.
+        """
         return prediction.predict(self.draws, new, exposure)
+
+    @using(1)
+    def impute(
+        self, new: Any = None, prob: float = 0.9, exposure: Mapping[str, Any] | None = None
+    ) -> Imputation:
+        """Predict the missing cells and blocks of the fitted samples, or of `new` ones as for `predict`.
+
+        The intervals have probability `prob`. Nothing that is imputed enters the fit.
+        """
+        joint = self.draws.joint if new is None else prediction.on_new_samples(self.draws, new, exposure)[0]
+        return impute(self.draws, joint, _probability(prob))
+
+    def annotate(self, annotations: Any) -> Annotations:
+        """Cross-tabulate and test a DataFrame, Series or file of annotations by sample ID against the labels."""
+        return annotate(self.draws, annotations)
+
+    @using(1)
+    def compare(self, other: Fit) -> Comparison:
+        """Compare partitions, probabilities and interval widths with another fit of the same samples."""
+        if not isinstance(other, Fit):
+            raise InputError(f"A fit can be compared with another fit, not a {type(other).__name__}.")
+        return compare(self.draws, other.draws)
+
+    @property
+    def plot(self) -> Plots:
+        """The plots, as in ``fit.plot.heatmap()``. Each returns a Matplotlib figure."""
+        from omixture.report.plots import Plots
+
+        return Plots(self.draws, self.contributions)
+
+    @using(1)
+    def report(
+        self, path: str | os.PathLike[str], annotations: Any = None, *, overwrite: bool = False
+    ) -> None:
+        """Write one HTML page that opens offline, with any `annotations` as for `annotate`."""
+        from omixture.report.page import write_page
+
+        check_writable(path, overwrite)
+        annotated = None if annotations is None else self.annotate(annotations)
+        write_page(self.plot, self.diagnose(), annotated, path, overwrite)
 
     def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write each sample's ID, cluster and probabilities."""
         write_clusters(self.probabilities, path, overwrite)
+
+    def write_back(self, target: Any, key: str = "omixture") -> None:
+        """Store the labels in an AnnData's or MuData's ``obs[key]``, and the probabilities in its ``obsm``."""
+        write_back(target, self.labels, self.probabilities, key)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the fit, with its model and data, as one netCDF file that `load` and ArviZ open."""
@@ -121,6 +260,12 @@ class Fit:
             f"{'' if self.complete else ' (incomplete)'}\n"
             f"  sizes: {', '.join(map(str, sizes))}\n  {self.diagnose().verdict}"
         )
+
+
+def _probability(prob: Any) -> float:
+    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
+        raise InputError(f"`prob` must be between 0 and 1, such as 0.9; got {prob!r}.")
+    return float(prob)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -1,0 +1,69 @@
+"""The data of every block, ordered by cluster."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.patches import Patch
+
+from omixture.families.base import column_moments
+from omixture.posterior.columns import LOG_NORMALISED, as_columns, cell_units, column_keys, observed
+from omixture.posterior.draws import Draws, evenly
+from omixture.profiles import BlockModel
+from omixture.report import canvas
+from omixture.report.canvas import Canvas
+
+#: Each sample shown gets at least a pixel.
+SAMPLES = 600
+LIMIT = 2.5
+INCHES_PER_ROW = 0.135
+
+
+def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
+    """Draw so many features of each block, standardised, with the markers first."""
+    order = canvas.in_cluster_order(draws, SAMPLES)
+    rows = np.sort(order)
+    joint, labels = draws.joint.take(rows), draws.labels[order]
+    chosen = [_choose(model, markers[markers["block"] == model.name], features) for model in joint.blocks]
+    heights = [0.16] + [INCHES_PER_ROW * max(len(columns), 2) for columns in chosen]
+    figure = Canvas(sum(heights) + 0.3 * len(chosen) + 1.4)
+    strip, *axes = figure.subplots(len(heights), height_ratios=heights)
+    canvas.cluster_strip(strip, labels)
+    shades = colormaps["RdBu_r"].with_extremes(bad=canvas.MISSING)
+    for ax, model, columns in zip(axes, joint.blocks, chosen, strict=True):
+        values = as_columns(model, observed(model), columns.to_numpy())
+        _, mean, variance = column_moments(values)
+        values = model.for_every_sample((values - mean) / np.sqrt(variance))[np.searchsorted(rows, order)]
+        extent = (0, len(order), len(columns) - 0.5, -0.5)
+        image = ax.imshow(
+            values.T, shades, vmin=-LIMIT, vmax=LIMIT, aspect="auto", interpolation="nearest", extent=extent
+        )
+        ax.set_yticks(range(len(columns)), [canvas.feature_name(*key) for key in columns.index], fontsize=8)
+        ax.set_xticks([])
+        scale = f" ({LOG_NORMALISED})" * (cell_units(model) == LOG_NORMALISED)
+        ax.set_title(canvas.plain(model.name, 60) + scale, loc="left", fontsize=10, fontweight="bold", pad=3)
+        canvas.mark_boundaries(ax, labels)
+    axes[-1].set_xlabel(canvas.samples_label(draws, len(order)))
+    bar = figure.colorbar(image, ax=axes[-1], location="bottom", fraction=0.2, shrink=0.4, aspect=30)
+    bar.set_label("Standard deviations from the feature's mean", fontsize=9)
+    bar.ax.legend(
+        [Patch(color=canvas.MISSING)],
+        ["missing"],
+        loc="center left",
+        bbox_to_anchor=(1.03, 0.5),
+        frameon=False,
+    )
+    return figure
+
+
+def _choose(model: BlockModel, markers: pd.DataFrame, most: int) -> pd.Series:
+    """Return positions in `column_keys`, by feature and level: each cluster's best markers in turn."""
+    features, levels = column_keys(model)
+    names = np.array(model.block.schema.features, dtype=object)[features]
+    spelt = [""] * len(names) if levels is None else np.array(model.family.level_names())[levels]
+    positions = pd.Series(np.arange(len(names)), pd.MultiIndex.from_arrays([names, spelt]))
+    if markers.empty:
+        return positions.iloc[evenly(len(positions), most)]
+    ranked = markers.assign(rank=markers.groupby("cluster").cumcount(), raised=markers["effect"] > 0)
+    ranked = ranked.sort_values(["rank", "raised"], ascending=[True, False], kind="stable")
+    best = ranked.drop_duplicates(["feature", "level"]).head(most).sort_values(["cluster", "raised"])
+    return positions[pd.MultiIndex.from_frame(best[["feature", "level"]])]

@@ -1,0 +1,165 @@
+"""The report: one HTML page with everything inside it."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+import pandas as pd
+from markupsafe import Markup, escape
+
+from omixture.files import replacing
+from omixture.posterior.agreement import adjusted_rand
+from omixture.posterior.annotations import Annotations
+from omixture.posterior.checks import check
+from omixture.posterior.columns import mean_units
+from omixture.posterior.contributions import SURE
+from omixture.posterior.diagnostics import Diagnosis
+from omixture.posterior.draws import Draws
+from omixture.posterior.partition import credible_ball, partition, uncertainty
+from omixture.report.plots import Plots
+
+#: Rows of any list of samples, and markers of each cluster.
+LISTED, MARKERS = 15, 8
+#: Annotations whose tables are shown.
+TABULATED = 12
+
+
+class _Table(NamedTuple):
+    """Headings and rows as text, and which columns are numbers."""
+
+    headings: list[str]
+    rows: list[tuple[str, ...]]
+    numeric: list[bool]
+
+
+def write_page(
+    plots: Plots,
+    diagnosis: Diagnosis,
+    annotations: Annotations | None,
+    path: str | os.PathLike[str],
+    overwrite: bool,
+) -> None:
+    """Compute every summary of a fit, and write the page."""
+    draws = plots.draws
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"cells": _cells, "sentence": _sentence}
+    template = environment.from_string((files(__package__) / "page.html.jinja").read_text(encoding="utf-8"))
+    estimate, markers = partition(draws), plots.strongest_markers(MARKERS)
+    doubtful = draws.probabilities.max(axis=1) < SURE
+    page = template.render(
+        n=draws.joint.n,
+        k=draws.joint.k,
+        occupied=len(np.unique(draws.labels)),
+        approximate=draws.approximate,
+        settings=draws.settings,
+        alpha=", ".join(f"{value:g}" for value in draws.joint.alpha),
+        diagnosis=diagnosis,
+        clusters=_clusters(draws),
+        sure=SURE,
+        doubtful=int(doubtful.sum()),
+        least_sure=uncertainty(draws)[doubtful].nlargest(LISTED, "entropy"),
+        moved=int((estimate.to_numpy() != draws.labels).sum()),
+        ball=credible_ball(draws, estimate, 0.95),
+        modes=_modes(draws),
+        markers=markers.set_index("cluster").drop(columns=[] if markers["level"].any() else "level"),
+        contributions=plots.by_block(),
+        checks=check(draws),
+        annotations=annotations,
+        blocks=_blocks(draws),
+        images=_images(plots),
+        listed=LISTED,
+        tabulated=TABULATED,
+    )
+    with replacing(path, overwrite) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _images(plots: Plots) -> dict[str, str]:
+    draws = plots.draws
+    names = ["heatmap", "similarity", "membership", "elbo" if draws.approximate else "trace"]
+    names += ["markers"] * (not plots.ranked_markers.empty)
+    names += ["contributions"] * bool(len(draws.joint.blocks) > 1 and plots.by_block().summary["share"].any())
+    names += ["evidence"] * ("evidence" in draws.idata.children)
+    return {name: base64.b64encode(getattr(plots, name)().png()).decode() for name in names}
+
+
+def _clusters(draws: Draws) -> pd.DataFrame:
+    pi, k = draws.pooled("pi"), draws.joint.k
+    lower, upper = np.quantile(pi, [0.05, 0.95], axis=0)
+    sureness = pd.Series(draws.probabilities.max(axis=1)).groupby(draws.labels).mean()
+    columns = {
+        "samples": np.bincount(draws.labels, minlength=k),
+        "prevalence": [f"{share:.0%}" for share in pi.mean(axis=0)],
+        "90% interval": [f"{low:.0%} to {high:.0%}" for low, high in zip(lower, upper, strict=True)],
+        "members' mean " + "approximate " * draws.approximate + "probability": sureness,
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(k, name="cluster"))
+
+
+def _modes(draws: Draws) -> pd.DataFrame | None:
+    membership = draws.idata["membership"]
+    modes, rows = membership["mode"].to_numpy(), []
+    if not modes.any():
+        return None
+    for mode in np.unique(modes):
+        chains = np.flatnonzero(modes == mode)
+        labels = membership["probability"].to_numpy()[chains].mean(axis=0).argmax(axis=1)
+        rows.append(
+            {
+                "chains": ", ".join(map(str, chains)),
+                "mean log density": draws.idata["sample_stats"]["data_logp"].to_numpy()[chains].mean(),
+                "agreement with mode 0": adjusted_rand(draws.labels, labels),
+                "cluster sizes": ", ".join(map(str, np.bincount(labels, minlength=draws.joint.k))),
+            }
+        )
+    return pd.DataFrame(rows).rename_axis("mode")
+
+
+def _blocks(draws: Draws) -> pd.DataFrame:
+    rows = {
+        model.name: {
+            "samples": len(model.block.rows),
+            "features": model.n_features,
+            "weight": f"{model.weight:g}",
+            "feature selection": bool(model.select),
+            "scale": mean_units(model),
+            "family and priors": repr(model.family),
+        }
+        for model in draws.joint.blocks
+    }
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("block")
+
+
+def _cells(table: pd.DataFrame) -> _Table:
+    """Turn a table into text, which the template then escapes."""
+    keys = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    columns = [column for _, column in table.items()]
+    headings = [str(key.name or "") for key in keys] + [str(c.name).replace("_", " ") for c in columns]
+    text = [list(map(str, key)) for key in keys] + [list(map(_cell, column)) for column in columns]
+    numeric = [False] * len(keys) + [pd.api.types.is_any_real_numeric_dtype(column) for column in columns]
+    return _Table(headings, list(zip(*text, strict=True)), numeric)
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    if abs(value) >= 100 or float(value).is_integer():
+        return f"{value:,.0f}"
+    return f"{value:.3f}" if abs(value) >= 0.01 else f"{value:.2g}"
+
+
+def _sentence(text: str) -> Markup:
+    """Escape a message, and then set the identifiers that it has in backticks as code."""
+    return Markup(re.sub(r"`([\w.()]+)`", r"<code>\1</code>", str(escape(text))))

@@ -1,0 +1,192 @@
+"""The plots of a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from omixture.engines.plan import whole_number
+from omixture.errors import InputError
+from omixture.numerics.threads import using
+from omixture.posterior.contributions import Contributions
+from omixture.posterior.draws import Draws
+from omixture.posterior.markers import markers
+from omixture.posterior.partition import similarity
+from omixture.report import canvas
+from omixture.report.canvas import Canvas
+from omixture.report.heatmap import SAMPLES, heatmap
+
+#: Blocks get their own palette, so that they are not taken for clusters.
+_BLOCK_COLOURS = np.vstack([colormaps["Set2"](range(7)), colormaps["Dark2"](range(7))])
+
+
+class Plots:
+    """``fit.plot``. Each method returns a new Matplotlib figure, which pyplot does not hold.
+
+    Parameters
+    ----------
+    draws
+        The fit.
+    by_block
+        Returns the blocks' contributions, which take long enough to be worth sharing.
+    """
+
+    def __init__(self, draws: Draws, by_block: Callable[[], Contributions]) -> None:
+        self.draws, self.by_block = draws, by_block
+        self._probability = "Approximate probability" if draws.approximate else "Probability"
+
+    @cached_property
+    def ranked_markers(self) -> pd.DataFrame:
+        """The best hundred markers of each block and cluster, from which the plots choose."""
+        with using(1):
+            return markers(self.draws, 100, 0.9)
+
+    def strongest_markers(self, top: int) -> pd.DataFrame:
+        """Return each cluster's best markers, taking the blocks in turn so that a wide one does not fill the list."""
+        table = self.ranked_markers
+        table = table.assign(turn=table.groupby(["block", "cluster"]).cumcount(), size=-table["effect"].abs())
+        table = table.sort_values(["turn", "size"]).groupby("cluster").head(top)
+        return table.sort_values(["cluster", "size"]).drop(columns=["turn", "size"])
+
+    def heatmap(self, features: int = 12) -> Canvas:
+        """Show up to so many markers of each block in up to 600 samples, with missing data in grey."""
+        return heatmap(self.draws, self.ranked_markers, whole_number(features, "`features`", 1))
+
+    def similarity(self) -> Canvas:
+        """Show the probability that each two of up to 600 samples share a cluster."""
+        order = canvas.in_cluster_order(self.draws, SAMPLES)
+        matrix = similarity(self.draws, self.draws.joint.samples[order]).to_numpy()
+        figure = Canvas(5.6, 6.4)
+        strip, ax = figure.subplots(2, height_ratios=[1, 30])
+        canvas.cluster_strip(strip, self.draws.labels[order])
+        extent = (0, len(order), len(order), 0)
+        image = ax.imshow(
+            matrix, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest", extent=extent
+        )
+        ax.set(xticks=[], yticks=[], xlabel=canvas.samples_label(self.draws, len(order)))
+        figure.colorbar(image, ax=ax, label=f"{self._probability} of sharing a cluster")
+        return figure
+
+    def membership(self) -> Canvas:
+        """Show each sample's probabilities as a stacked bar."""
+        k, figure = self.draws.joint.k, Canvas(3.6)
+        ax = self._by_sample(figure.subplots(2, height_ratios=[1, 16]), self.draws.probabilities, 500)
+        ax.set_ylabel(self._probability)
+        canvas.legend(figure, [str(c) for c in range(k)], "Cluster")
+        return figure
+
+    def _by_sample(
+        self, axes: np.ndarray | list[Axes], shares: np.ndarray, bars: int, shades: np.ndarray | None = None
+    ) -> Axes:
+        (strip, ax), order = axes, canvas.in_cluster_order(self.draws)
+        shades = canvas.colours(np.arange(shares.shape[1])) if shades is None else shades
+        canvas.cluster_strip(strip, self.draws.labels[order])
+        averaged = canvas.stacked(ax, shares[order], self.draws.labels[order], bars, shades)
+        ax.set_xlabel(canvas.samples_label(self.draws, len(order)) + "; neighbours averaged" * averaged)
+        return ax
+
+    def _block_colours(self) -> np.ndarray:
+        return _BLOCK_COLOURS[np.arange(len(self.draws.joint.blocks)) % len(_BLOCK_COLOURS)]
+
+    def contributions(self) -> Canvas:
+        """Show each block's share of the evidence, overall and for each sample."""
+        found, shades = self.by_block(), self._block_colours()
+        shares = found.summary["share"].fillna(0)
+        figure = Canvas(max(3.4, 1 + 0.3 * len(shares)))
+        axes = figure.subplot_mosaic(
+            [[".", "strip"], ["overall", "samples"]], height_ratios=[1, 16], width_ratios=[1, 3.5]
+        )
+        overall = axes["overall"]
+        overall.bar_label(overall.barh(range(len(shares)), shares, color=shades), fmt="{:.0%}", padding=2)
+        overall.set_yticks(range(len(shares)), [canvas.plain(name, 20) for name in shares.index])
+        overall.set(xlim=(0, 1.4), xticks=[], xlabel="Share of the evidence", ylim=(len(shares) - 0.5, -0.5))
+        overall.spines[["top", "right", "bottom"]].set_visible(False)
+        ax = self._by_sample([axes["strip"], axes["samples"]], found.shares.fillna(0).to_numpy(), 250, shades)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        return figure
+
+    def markers(self, top: int = 8) -> Canvas:
+        """Show each cluster's best markers, as standardised differences with 90% intervals."""
+        table = self.strongest_markers(whole_number(top, "`top`", 1))
+        if table.empty:
+            raise InputError("No feature tells the clusters apart, so there are no markers to plot.")
+        names, shades = pd.Index([model.name for model in self.draws.joint.blocks]), self._block_colours()
+        groups = table.groupby("cluster")
+        columns, longest = min(len(groups), 2 if len(groups) in (2, 4) else 3), groups.size().max()
+        rows = -(-len(groups) // columns)
+        figure = Canvas(rows * (0.75 + 0.17 * longest) + 0.8)
+        limit = (
+            1.05 * (table[["lower", "upper"]].abs().max(axis=1) * table["effect"] / table["difference"]).max()
+        )
+        for place, (cluster, own) in enumerate(groups):
+            ax, y = figure.add_subplot(rows, columns, place + 1), np.arange(len(own))
+            scale, colour = own["effect"] / own["difference"], shades[names.get_indexer(own["block"])]
+            ax.axvline(0, color="black", linewidth=0.7)
+            ax.hlines(y, own["lower"] * scale, own["upper"] * scale, colour, linewidth=2)
+            ax.scatter(own["effect"], y, 24, colour, edgecolors="black", linewidths=0.4, zorder=3)
+            ax.set_yticks(y, map(canvas.feature_name, own["feature"], own["level"]), fontsize=8)
+            ax.set(xlim=(-limit, limit), ylim=(longest - 0.5, -0.5))
+            ax.set_title(f"Cluster {cluster}", fontsize=10)
+        interval = "approximate " * self.draws.approximate + "90% interval"
+        figure.supxlabel(
+            f"Difference from the other clusters, in standard deviations ({interval})", fontsize=10
+        )
+        canvas.legend(figure, [canvas.plain(name, 20) for name in names], None, shades, above=True)
+        return figure
+
+    def trace(self) -> Canvas:
+        """Show each chain's log density and the clusters' prevalences, draw by draw."""
+        if self.draws.approximate:
+            raise InputError("A variational fit has no chains to trace. Use `fit.plot.elbo()`.")
+        figure = Canvas(3.4)
+        left, right = figure.subplots(1, 2)
+        for chain, values in enumerate(self.draws.idata["sample_stats"]["data_logp"].to_numpy()):
+            left.plot(values, linewidth=0.7, color=colormaps["Dark2"](chain % 8), label=f"chain {chain}")
+        left.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=8, columnspacing=1
+        )
+        left.set(xlabel="Draw", ylabel="log p(data | parameters)")
+        left.ticklabel_format(axis="y", useOffset=False, style="plain")
+        pi = self.draws.idata["posterior"]["pi"].to_numpy()
+        for c in range(pi.shape[2]):
+            right.plot(pi[:, :, c].T, linewidth=0.5, alpha=0.6, color=canvas.colours(c))
+        right.set(xlabel="Draw", ylabel="Prevalence, in every chain")
+        canvas.legend(figure, [str(c) for c in range(pi.shape[2])], "Cluster")
+        return figure
+
+    def elbo(self) -> Canvas:
+        """Show the ELBO at each iteration, and where each start ended."""
+        if not self.draws.approximate:
+            raise InputError("A sampled fit has no ELBO. Use `fit.plot.trace()`.")
+        record, figure = self.draws.idata["optimisation"], Canvas(3.2)
+        left, right = figure.subplots(1, 2, width_ratios=[2, 1])
+        elbo, starts = record["elbo"].to_numpy(), record["start_elbo"].to_numpy()
+        left.plot(np.arange(1, len(elbo) + 1), elbo, marker="." if len(elbo) < 50 else None)
+        left.set(xlabel="Iteration", ylabel="ELBO (nats)")
+        left.ticklabel_format(axis="y", useOffset=False, style="plain")
+        right.plot(starts - starts.max(), "o")
+        reach = max(np.ptp(starts), 1)
+        right.set(xlabel="Start", ylabel="ELBO less the best start's", ylim=(-1.1 * reach, 0.1 * reach))
+        for ax in (left, right):
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        return figure
+
+    def evidence(self) -> Canvas:
+        """Show each candidate k's log evidence less the chosen one's, with two standard errors."""
+        if "evidence" not in self.draws.idata.children:
+            raise InputError("This fit was given its k. Fit with k='auto' to see the evidence for each.")
+        table, figure = self.draws.idata["evidence"].to_dataset().to_dataframe(), Canvas(3.2, 6.4)
+        ax = figure.subplots()
+        ax.axhline(0, color="grey", linewidth=0.7)
+        ax.errorbar(table.index, table["gain"], 2 * table["standard_error"], marker="o", capsize=3)
+        ax.plot(self.draws.joint.k, 0, "o", markersize=13, fillstyle="none", color="black", label="chosen")
+        ax.set(xlabel="Number of clusters", ylabel="Gain in log evidence (nats)")
+        ax.xaxis.set_major_locator(MaxNLocator(16, integer=True))
+        ax.legend(frameon=False)
+        return figure
