@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import verify as verify
 from .data import read as read
 from .data import read_annotations as read_annotations
 from .data.simulate import simulate as simulate

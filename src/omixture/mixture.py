@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
@@ -23,6 +22,7 @@ from omixture.fit import Fit
 from omixture.joint import Joint, State
 from omixture.numerics.threads import using
 from omixture.posterior.draws import assemble
+from omixture.progress import status
 from omixture.search.resolve import Request, Resolved, resolve, without_constants
 from omixture.search.start import Start
 from omixture.variational import cavi
@@ -54,7 +54,8 @@ class Mixture:
     select_features
         Whether a feature may be the same in every cluster, so that noise carries no evidence.
     weights
-        For any block, the power to which its likelihood is raised.
+        For any block, the power to which its likelihood is raised. In a block with factors it is
+        the power of p(scores | label), through which alone the block bears on the labels.
 
     Raises
     ------
@@ -243,14 +244,15 @@ class Mixture:
         FitError
             If no cluster can explain a sample, the ELBO falls, or a worker dies.
         """
-        options, seed = Options(method, draws, tune, chains, cores, thin), _as_seed(random_seed)
+        if random_seed is None or isinstance(random_seed, np.random.Generator):
+            random_seed = int(np.random.default_rng(random_seed).integers(2**32))
+        options = Options(method, draws, tune, chains, cores, thin, random_seed)
         checked_init(init, self.data.samples, self._request.k)
         with status("Scaling priors and counting factors", progressbar):
             plan = make_plan(self.joint, options)
         check_memory(self.joint, plan)
         init = checked_init(init, self.data.samples, self.k)
         settings = asdict(plan) | {
-            "seed": seed,
             "init": init if isinstance(init, str) else "labels",
             "complete": True,
         }
@@ -262,14 +264,14 @@ class Mixture:
             if plan.method in SAMPLERS:
                 from omixture.engines.sampling import sample
 
-                found = sample(start, plan, seed, progressbar, client, mp_ctx)
+                found = sample(start, plan, progressbar, client, mp_ctx)
                 settings["complete"] = (
                     sum(len(chain.posterior["pi"]) for chain in found) == plan.chains * plan.draws
                 )
             else:
                 with status(f"Fitting by {plan.method.upper()}", progressbar):
                     chain, groups["optimisation"], settings["converged"] = approximate(
-                        start, plan, seed, lambda example: self._compiled_advi(start.joint, example), client
+                        start, plan, lambda example: self._compiled_advi(start.joint, example), client
                     )
                 found = [chain]
             result = assemble(start.joint, found, settings)
@@ -286,14 +288,6 @@ class Mixture:
 _RECORDED = ("omixture", "pymc", "arviz", "numpy", "numba")
 
 
-def status(message: str, shown: bool) -> Any:
-    """Show a spinner during a stage that has no steps to count."""
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    return console.status(message) if shown and console.is_terminal else nullcontext()
-
-
 def _by_block(mapping: Any, name: str) -> dict[str, Any]:
     if not isinstance(mapping, Mapping | None):
         raise InputError(f"`{name}` must be a dictionary by block name; got {mapping!r}.")
@@ -308,9 +302,3 @@ def _as_family(block: str, family: Any) -> Family:
             f"Block {block!r}: {family!r} is not a family. Use one such as om.Normal(), or {list(DEFAULTS)}."
         )
     return family
-
-
-def _as_seed(random_seed: Any) -> int:
-    if random_seed is None or isinstance(random_seed, np.random.Generator):
-        return int(np.random.default_rng(random_seed).integers(2**32))
-    return whole_number(random_seed, "`random_seed`, unless it is a generator,", 0)

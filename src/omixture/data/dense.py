@@ -90,8 +90,8 @@ def no_evidence(schema: Schema, low: np.ndarray, high: np.ndarray) -> list[str]:
     for what, marked in (("constant", low == high), ("empty", np.isnan(low))):
         if names := [schema.features[j] for j in np.flatnonzero(marked).tolist()]:
             notes.append(
-                f"{schema.name}: {count(len(names), f'{what} feature')} kept, with no evidence "
-                f"about the clusters: {some(names)}."
+                f"{schema.name}: {count(len(names), f'{what} feature')} with no evidence about the clusters: "
+                f"{some(names)}."
             )
     return notes
 

@@ -48,6 +48,7 @@ def read(
     orientation: Orientation | Mapping[str, Orientation] | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str = ENCODING,
+    features: Mapping[str, Collection[str]] | None = None,
     quiet: bool = False,
 ) -> Tables:
     """Read CSV, TSV, Excel, Parquet, ``.h5ad`` or ``.h5mu`` files, and print what was assumed.
@@ -64,6 +65,8 @@ def read(
         The decimal mark; the other mark then separates thousands. Needed only where a file is ambiguous.
     encoding
         The encoding of text files.
+    features
+        For any block, feature names that are already known. They settle its orientation.
     quiet
         Do not print the notes.
 
@@ -77,7 +80,7 @@ def read(
     InputError
         If a file cannot be read or is ambiguous. The message names the file, the place and the remedy.
     """
-    tables = orient(open_sheets(paths, encoding, decimal), orientation)
+    tables = orient(open_sheets(paths, encoding, decimal), orientation, features=features)
     if not quiet:
         print(*tables.notes, sep="\n")
     return tables

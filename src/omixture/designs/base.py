@@ -52,7 +52,12 @@ class Design(ABC):
 
     @abstractmethod
     def columns(self, features: np.ndarray) -> np.ndarray:
-        """Return these columns as a C-ordered float array, with NaN in missing cells."""
+        """Return these columns, in increasing order, as a C-ordered float array, with NaN in missing cells."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every cell is known to be observed."""
+        return False
 
     @cached_property
     def positive(self) -> sparse.csr_array:

@@ -58,12 +58,24 @@ class PowerDesign(Design):
     ) -> None:
         _add_dense(self.values, self.observed, self.exposure, self.rows, start, stop, natural, base, out)
 
+    @property
+    @override
+    def complete(self) -> bool:
+        return self.observed is None
+
     @override
     def columns(self, features: np.ndarray) -> np.ndarray:
-        values = np.take(self.values, features, axis=1).astype(float, copy=False)
-        if self.observed is not None:
-            values[np.take(self.observed, features, axis=1) == 0] = np.nan
-        return values
+        return (
+            self._with_gaps
+            if len(features) == self.values.shape[1]
+            else np.take(self._with_gaps, features, axis=1)
+        )
+
+    @cached_property
+    def _with_gaps(self) -> np.ndarray:
+        return (
+            as_dense(self.values) if self.observed is None else np.where(self.observed, self.values, np.nan)
+        )
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -101,10 +113,6 @@ class SparsePowerDesign(PowerDesign):
         _add_constants(self.exposure[part], self.rows[part], natural, base[part], out)
         by_feature = np.ascontiguousarray(natural.T)
         _add_sparse(csr.data, csr.indices, csr.indptr[start : stop + 1], self.rows[part], by_feature, out)
-
-    @override
-    def columns(self, features: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(as_dense(self.values[:, features]))
 
     @staticmethod
     def _product(left: Any, right: np.ndarray) -> np.ndarray:

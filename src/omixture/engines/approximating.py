@@ -32,11 +32,11 @@ class Approximated(NamedTuple):
 
 
 def approximate(
-    start: Start, plan: Plan, seed: int, advi_for: Callable[[State], Any], client: Any = None
+    start: Start, plan: Plan, advi_for: Callable[[State], Any], client: Any = None
 ) -> Approximated:
     """Run coordinate ascent and, for ``"advi"``, go on from its result with the optimiser that `advi_for` gives."""
     joint = start.joint
-    rng, *streams = np.random.default_rng(seed).spawn(plan.chains + 1)
+    rng, *streams = np.random.default_rng(plan.seed).spawn(plan.chains + 1)
     if client is None:
         ascents = [_ascend_pilot(start, stream) for stream in streams]
     else:
@@ -50,7 +50,7 @@ def approximate(
         "agreement": ("start", [adjusted_rand(best.labels, ascent.labels) for ascent in ascents]),
     }
     if joint is not start.pilot:
-        best = cavi.ascend(joint, best.q, tolerance=_tolerance(joint), expect=chunked_update(joint, client))
+        best = cavi.ascend(joint, best.q, expect=chunked_update(joint, client))
     draw: Callable = partial(cavi.sample, joint=joint, q=best.q, labels=best.labels)
     membership, elbo, converged = best.membership, best.elbo, best.converged
 
@@ -74,11 +74,6 @@ def _assign(joint: Joint, state: State) -> Assignment:
     return assign(joint, state.prevalence, joint.log_likelihood(state.profiles))
 
 
-def _tolerance(joint: Joint) -> float:
-    """Loadings creep towards their optimum long after the labels settle, so wide data stops sooner."""
-    return cavi.TOLERANCE * max(1, sum(model.n_features for model in joint.blocks) / 20)
-
-
 def _ascend_pilot(start: Start, rng: np.random.Generator) -> cavi.Ascent:
     with using(1):
-        return cavi.ascend(start.pilot, start.approximation(rng), tolerance=_tolerance(start.pilot))
+        return cavi.ascend(start.pilot, start.approximation(rng))

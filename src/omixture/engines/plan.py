@@ -12,7 +12,7 @@ import psutil
 
 from omixture.errors import InputError
 from omixture.joint import Joint
-from omixture.moves.tempering import RUNGS
+from omixture.moves.tempering import RUNGS, extra_sweeps
 from omixture.numerics.threads import available_cores
 from omixture.posterior.recorder import bytes_per_draw
 
@@ -21,7 +21,7 @@ METHODS = (*SAMPLERS, "advi", "cavi")
 
 CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
 #: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
-SECONDS, TEMPERED_SECONDS, BYTES = 12.0, 30.0, 500e6
+SECONDS, BYTES = 10.0, 500e6
 #: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
 SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
 
@@ -36,11 +36,19 @@ class Options:
     chains: int | None
     cores: int | None
     thin: int | None
+    random_seed: Any
 
     def __post_init__(self) -> None:
         if self.method is not None and self.method not in METHODS:
             raise InputError(f"`method` must be one of {', '.join(METHODS)}; got {self.method!r}.")
-        for name, least in {"draws": 1, "tune": 0, "chains": 1, "cores": 1, "thin": 1}.items():
+        for name, least in {
+            "draws": 1,
+            "tune": 0,
+            "chains": 1,
+            "cores": 1,
+            "thin": 1,
+            "random_seed": 0,
+        }.items():
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), f"`{name}`", least)
 
@@ -57,6 +65,7 @@ class Plan:
     cores: int
     processes: int
     pointwise: bool
+    seed: int
 
 
 def whole_number(value: Any, what: str, least: int) -> int:
@@ -75,12 +84,15 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
     if method not in SAMPLERS:
         draws = options.draws or int(np.clip(BYTES / 2 / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
-        pointwise = not joint.lazy and draws * sweep <= SECONDS / 2
-        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise)
+        pointwise = bool(not joint.lazy and draws * sweep <= SECONDS / 2)
+        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
 
-    cost = sweep + collapsed * {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
-    seconds = TEMPERED_SECONDS if method == "tempered" else SECONDS
-    in_time = int(np.clip(seconds / (1.5 * cost), FEWEST_DRAWS, DRAWS))
+    rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
+    cost = sweep * (1 + extra_sweeps(joint, rungs)) + collapsed * rungs
+    # A ladder needs time to tune itself, and for its replicas to travel.
+    in_time = int(
+        np.clip(SECONDS / (1.5 * cost), DRAWS // 2 if method == "tempered" else FEWEST_DRAWS, DRAWS)
+    )
     in_space = max(int(BYTES / (chains * bytes_per_draw(joint))), FEWEST_DRAWS // 4)
     draws = int(options.draws or min(in_time, in_space))
     spare = max(in_time // draws, int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
@@ -88,7 +100,8 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
     # Starting a worker, and passing it each draw, costs more than a quick chain.
     worth_processes = options.cores or (cost * thin > 3e-4 and cost * thin * (draws + tune) > 0.3)
-    return Plan(method, draws, tune, chains, thin, cores, min(cores, chains) if worth_processes else 1, True)
+    processes = min(cores, chains) if worth_processes else 1
+    return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
 
 
 def check_memory(joint: Joint, plan: Plan) -> None:

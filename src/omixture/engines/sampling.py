@@ -56,17 +56,13 @@ class _Forwarding(NDArray):
         self.draw_idx = self.draws
 
 
-def sample(
-    start: Start, plan: Plan, seed: int, progressbar: Any, client: Any = None, mp_ctx: Any = None
-) -> list[Chain]:
+def sample(start: Start, plan: Plan, progressbar: Any, client: Any = None, mp_ctx: Any = None) -> list[Chain]:
     """Run the chains. After Ctrl-C, return those that hold the most draws between them."""
     if client is None:
-        chains = _run(start, plan, seed, range(plan.chains), progressbar, mp_ctx)
+        chains = _run(start, plan, range(plan.chains), progressbar, mp_ctx)
     else:
         shared, alone = client.scatter(start, broadcast=True, hash=False), replace(plan, cores=1, processes=1)
-        tasks = [
-            client.submit(_run, shared, alone, seed, range(c, c + 1), pure=False) for c in range(plan.chains)
-        ]
+        tasks = [client.submit(_run, shared, alone, range(c, c + 1), pure=False) for c in range(plan.chains)]
         chains = [chain for result in client.gather(tasks) for chain in result]
     lengths = np.array([len(chain.posterior.get("pi", ())) for chain in chains])
     if not lengths.any():
@@ -76,10 +72,10 @@ def sample(
 
 
 def _run(
-    start: Start, plan: Plan, seed: int, chains: range, progressbar: Any = False, mp_ctx: Any = None
+    start: Start, plan: Plan, chains: range, progressbar: Any = False, mp_ctx: Any = None
 ) -> list[Chain]:
     # PyMC spawns one stream for each chain, so skipping the earlier ones gives a chain its own anywhere.
-    rng = np.random.default_rng(np.random.SeedSequence(seed, n_children_spawned=chains.start))
+    rng = np.random.default_rng(np.random.SeedSequence(plan.seed, n_children_spawned=chains.start))
     # Nothing that PyMC compiles here runs more than once.
     with _pymc_lock, using(plan.cores // plan.processes), pytensor.config.change_flags(linker="py"):
         model = declare(start.joint, start, likelihood=False)

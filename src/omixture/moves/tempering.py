@@ -37,6 +37,12 @@ def collapsed_sweep(rng: np.random.Generator, joint: Joint, state: State) -> tup
     return gibbs.complete_sweep(rng, joint, labels, augmented)
 
 
+def extra_sweeps(joint: Joint, rungs: int = 1) -> int:
+    """Count the Gibbs sweeps to add to each draw. Where they are far cheaper, they mix more for the time."""
+    sweep, collapsed = joint.costs
+    return int(min(rungs * collapsed / sweep / 2, 10))
+
+
 @dataclass
 class Replica:
     """One copy of the chain. `heading` is +1 once it has been coldest, and -1 once it has then been hottest."""
@@ -49,28 +55,36 @@ class Replica:
 class Ladder:
     """The replicas of one chain, and the powers of their rungs, from 1 down to 0.
 
+    Parameters
+    ----------
+    rungs
+        The number of replicas.
+    warm_up
+        Sweeps during which the powers are tuned. For the first half of them the factor scores stay
+        as they started, so that the labels can explore before the scores adapt to one partition.
+
     Attributes
     ----------
     round_trips
-        How often a replica has gone from the posterior to the prior and back.
+        How often a replica has gone from the posterior to the prior and back, since warm-up.
     swap_rate
         The mean acceptance probability of the last sweep's neighbouring pairs.
     """
 
-    def __init__(self, rungs: int) -> None:
+    def __init__(self, rungs: int, warm_up: int = 0) -> None:
+        self.warm_up = warm_up
         self.powers = np.append(np.geomspace(1, 1e-3, rungs - 1), 0.0)
         self.replicas: list[Replica] = []
         self.sweeps = self.round_trips = 0
         self.swap_rate = 0.0
         self._rejections: list[np.ndarray] = []
 
-    def sweep(
-        self, rng: np.random.Generator, joint: Joint, state: State, tuning: bool = False
-    ) -> tuple[State, gibbs.Assignment]:
+    def sweep(self, rng: np.random.Generator, joint: Joint, state: State) -> tuple[State, gibbs.Assignment]:
         """Move every replica, swap neighbours, and complete the coldest by a Gibbs sweep."""
         augmented = gibbs.augment(rng, joint, state)
         self.replicas = self.replicas or [Replica(state.labels, augmented) for _ in self.powers]
-        self.replicas[0].labels, self.replicas[0].augmented = state.labels, augmented
+        if self.sweeps >= self.warm_up // 2:
+            self.replicas[0].labels, self.replicas[0].augmented = state.labels, augmented
 
         evidence = np.zeros((len(self.powers), len(self.powers)))
         for rung, (replica, power) in enumerate(zip(self.replicas, self.powers, strict=True)):
@@ -81,8 +95,9 @@ class Ladder:
             for model, values in joint.paired(replica.augmented):
                 evidence[rung, near] += model.log_evidence(replica.labels, values, self.powers[near])
         acceptance = self._swap(rng, evidence)
-        if tuning:
+        if self.sweeps <= self.warm_up:
             self._tune(1 - acceptance)
+            self.round_trips = 0
         return gibbs.complete_sweep(rng, joint, self.replicas[0].labels, self.replicas[0].augmented)
 
     def _swap(self, rng: np.random.Generator, evidence: np.ndarray) -> np.ndarray:

@@ -73,12 +73,16 @@ class BlockModel(ABC):
         return []
 
     def components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return up to `count` principal component scores of the data, and their variances."""
+        """Return up to `count` leading scores of the data, with unit variance, and the variance that each explains."""
         if not self._components or self._components[-1][0] < count:
-            embedded = standardised(self.family.embed(self.block, self.samples[self.block.rows]))
-            self._components.append((count, *principal_components(embedded, count)))
+            self._components.append((count, *self._find_components(count)))
         _, scores, variances = self._components[-1]
         return scores[:, :count], variances[:count]
+
+    def _find_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return principal_components(
+            standardised(self.family.embed(self.block, self.samples[self.block.rows])), count
+        )
 
     def sharing_data(self, other: BlockModel | None = None) -> Self:
         """Copy the model, keeping only the caches that depend on the data alone: its own or another's."""
@@ -152,7 +156,7 @@ class BlockModel(ABC):
         row_of = np.full(len(self.samples), -1)
         row_of[self.block.rows] = np.arange(len(self.block.rows))
         arrays = (np.array(array, dtype=float, order="C") for array in (prior, totals, shared))
-        complete = not np.isnan(values.sum())
+        complete = self.design.complete
         term = Term(values, self.design.exposure, row_of, *arrays, float(self.weight), complete)  # type: ignore[call-arg, arg-type]
         return (term, *as_pointers(move, predict))
 

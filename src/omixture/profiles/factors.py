@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, override
 
@@ -11,11 +11,14 @@ import numpy as np
 from omixture.designs import PowerDesign
 from omixture.families.base import Values
 from omixture.families.normal import Normal
+from omixture.numerics.components import principal_components
 from omixture.numerics.linalg import apply, inverse_roots, log_diagonals, masked_sums, outer_products
 from omixture.numerics.special import LOG_2PI
-from omixture.profiles import inclusion, latent, regression
+from omixture.profiles import inclusion, latent, regression, rescaling
 from omixture.profiles.base import BlockModel, Statistics
 from omixture.profiles.scope import Scope
+
+REFINEMENTS = 15
 
 
 class Scores(NamedTuple):
@@ -69,7 +72,7 @@ class Factors(BlockModel):
         sweep = 300_000 + self.stored_cells * (0.5 + 0.15 * size) + 30 * size * (rows + p)
         if isinstance(self.block.values, np.ndarray) and np.isnan(self.block.values.sum()):
             sweep += size**2 * (0.05 * rows * p + 20 * (rows + p))
-        return sweep, 100_000 + rows * (self.k + 8) * (60 + size**2)
+        return sweep, 100_000 + rows * (self.k + 4) * (70 + size**2 / 2)
 
     def _key(self, name: str) -> str:
         return "loadings_own" if self.select and name == "loadings" else name
@@ -89,14 +92,14 @@ class Factors(BlockModel):
         With a = loadings' T (x - offset) and S = (loadings' T loadings + precision)^-1, completing the square gives
         log p(x | c) = log p(x | f = 0) + constant_c + log |2 pi S| / 2 + (a + linear_c)' S (a + linear_c) / 2.
         """
-        design, q, complete = self.design, self.dimensions, self.design.observed is None
+        design, q, complete = self.design, self.dimensions, self.design.complete
         constant, linear, precision = self._weigh(density, np.eye(q))
 
-        second = outer_products(moments.coefficients, moments.weight, pooled=complete)
-        if moments.covariance is not None and moments.inclusion is not None:
-            covariances = np.broadcast_to(moments.covariance, (self.n_features, q + 1, q + 1))
-            second += np.einsum("j,jab->ab" if complete else "j,jab->jab", moments.inclusion, covariances)
-        second = second if complete else masked_sums(design.mask, second)
+        second = (
+            moments.second(pooled=True)
+            if complete
+            else masked_sums(design.mask, moments.second(pooled=False))
+        )
         first = design.project(moments.coefficients * moments.weight[:, None])
         at_zero = np.zeros((len(self.samples), 1))
         design.add_log_likelihood(
@@ -140,7 +143,7 @@ class Factors(BlockModel):
         return self.design.totals(np.ones((len(self.samples), 1)))
 
     def _regression_sums(self, scores: np.ndarray, uncertainty: Any = 0.0) -> Statistics:
-        regressors, complete = np.column_stack([np.ones(len(scores)), scores]), self.design.observed is None
+        regressors, complete = np.column_stack([np.ones(len(scores)), scores]), self.design.complete
         gram = outer_products(regressors, regressors[:, 0], pooled=complete)
         gram[:, 1:, 1:] += uncertainty
         gram = gram if complete else masked_sums(self.design.mask.T, gram)
@@ -158,7 +161,9 @@ class Factors(BlockModel):
     def draw(self, rng: np.random.Generator, labels: np.ndarray, augmented: Values) -> Values:
         features = regression.Posterior(self.family, *self._regression_sums(augmented["scores"]))
         indicators = inclusion.draw(rng, features.log_bayes, augmented) if self.select else {}
-        return self._draw_given(rng, features, self._clusters(labels, augmented), indicators)
+        values = self._draw_given(rng, features, self._clusters(labels, augmented), indicators)
+        # A weighted likelihood does change with the scores' scale.
+        return self._keyed(rescaling.draw(rng, values) if self.weight == 1 else values)
 
     def _draw_given(
         self,
@@ -167,8 +172,14 @@ class Factors(BlockModel):
         clusters: latent.Posterior,
         indicators: Values,
     ) -> Values:
-        drawn = features.draw(rng, indicators.get("relevant", np.ones(self.n_features)))
-        return indicators | {self._key(name): value for name, value in drawn.items()} | clusters.draw(rng)
+        return (
+            indicators
+            | features.draw(rng, indicators.get("relevant", np.ones(self.n_features)))
+            | clusters.draw(rng)
+        )
+
+    def _keyed(self, values: Values) -> Values:
+        return {self._key(name): value for name, value in values.items()}
 
     @override
     def term(self, labels: np.ndarray, augmented: Values) -> tuple:
@@ -195,8 +206,7 @@ class Factors(BlockModel):
         """Take expectations under q(z_i, f_i), in which the scores depend on the label."""
         membership = membership[self.block.rows]
         if local is None:
-            scores = self._principal_scores()
-            return self._regression_sums(scores) + self._cluster_sums(membership, scores)
+            return self._starting_statistics(membership, *self.components(self.dimensions))
         own, _, covariance, linear, _ = local
         pull = membership @ linear
         mean = own + apply(covariance, pull)
@@ -214,14 +224,44 @@ class Factors(BlockModel):
         )
         return self._regression_sums(mean, uncertainty) + tuple(map(self.weighted, clusters))
 
-    def _principal_scores(self) -> np.ndarray:
-        """Return principal components, on the scale at which the loadings match their prior."""
-        found, variances = self.components(self.dimensions)
+    def _starting_statistics(
+        self, membership: np.ndarray, found: np.ndarray, variances: np.ndarray
+    ) -> Statistics:
+        """Take components as the scores, on the scale at which the loadings match their prior."""
         noise = max(1 - variances.sum() / self.n_features, 0.1)
-        return np.pad(found * np.sqrt(variances / noise), [(0, 0), (0, self.dimensions - len(variances))])
+        scores = np.pad(found * np.sqrt(variances / noise), [(0, 0), (0, self.dimensions - len(variances))])
+        return self._regression_sums(scores) + self._cluster_sums(membership, scores)
+
+    @override
+    def _find_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Refine the principal components by factor analysis: this model with one cluster.
+
+        That weights each feature by its precision and uses observed cells only, which brings out
+        weak directions beneath strong ones.
+        """
+        found, variances = super()._find_components(count)
+        if len(variances) == 0:
+            return found, variances
+        family = replace(self.family, factors=len(variances))
+        single, everyone = (
+            replace(self, family=family, k=1, weight=1).sharing_data(self),
+            np.ones((len(self.samples), 1)),
+        )
+        q = single.update(single._starting_statistics(everyone[self.block.rows], found, variances))
+        for _ in range(REFINEMENTS):
+            scores = single.add_expected_log_likelihood(q, np.zeros_like(everyone))
+            q = single.update(single.statistics(everyone, scores), q)
+        means = scores.own + scores.covariance @ scores.linear[0]
+        whitened = (means - means.mean(axis=0)) @ inverse_roots(scores.covariance.mean(axis=0)[None])[0].T
+        found, signal = principal_components(whitened, count)
+        return found, (1 + signal) * self.n_features / (self.n_features + signal.sum())
 
     @override
     def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
+        if previous and self.weight == 1:
+            statistics = rescaling.optimise(
+                statistics, previous.moments, previous.clusters.expected.precision
+            )
         features, clusters = (
             regression.Posterior(self.family, *statistics[:3]),
             latent.Posterior(*statistics[3:]),
@@ -234,9 +274,8 @@ class Factors(BlockModel):
 
     @override
     def sample(self, rng: np.random.Generator, q: Approximation) -> Values:
-        return self._draw_given(
-            rng, q.features, q.clusters, inclusion.sample(rng, q.inclusion) if self.select else {}
-        )
+        indicators = inclusion.sample(rng, q.inclusion) if self.select else {}
+        return self._keyed(self._draw_given(rng, q.features, q.clusters, indicators))
 
     @property
     @override
@@ -330,7 +369,7 @@ class Factors(BlockModel):
         residual, scaled = (x - offset) * observed, loadings * noise[:, None]
         at_zero = (observed @ (pt.log(noise) - LOG_2PI) - residual**2 @ noise) / 2
         shift = residual @ scaled
-        if self.design.observed is None:
+        if self.design.complete:
             root = pt.linalg.cholesky(loadings.T @ scaled + precision)
             own, pulls = (pt.linalg.solve_triangular(root, v.T, lower=True).T for v in (shift, linear))
             squares = (own**2).sum(axis=1)[:, None] + 2 * own @ pulls.T + (pulls**2).sum(axis=1)

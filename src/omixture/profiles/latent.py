@@ -13,7 +13,7 @@ are scaled or rotated. That lets labels move freely, without the loadings having
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +51,28 @@ def density(values: Values) -> Density:
 def unpack(packed: np.ndarray, q: int) -> np.ndarray:
     """Return the Cholesky factor that PyMC stores as its lower triangle, with a log diagonal."""
     root, diagonal = np.zeros((*packed.shape[:-1], q, q)), np.arange(q)
-    root[..., np.tri(q, dtype=bool)] = packed
+    root[..., _lower(q)] = packed
     root[..., diagonal, diagonal] = np.exp(root[..., diagonal, diagonal])
     return root
+
+
+def pack(half: np.ndarray) -> np.ndarray:
+    """Store the precision ``half @ half.T`` as `unpack` reads it."""
+    root = np.linalg.cholesky(half @ half.T)
+    np.fill_diagonal(root, np.log(root.diagonal()))
+    return root[_lower(len(root))]
+
+
+def draw_bartlett(rng: np.random.Generator, degrees: float, q: int) -> np.ndarray:
+    """Draw a lower triangular A such that A A' ~ Wishart(degrees, I)."""
+    bartlett = rng.standard_normal((q, q)) * _lower(q)
+    np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(degrees - np.arange(q))))
+    return bartlett
+
+
+@cache
+def _lower(q: int) -> np.ndarray:
+    return np.tri(q, dtype=bool)
 
 
 class Posterior:
@@ -100,17 +119,11 @@ class Posterior:
 
     def draw(self, rng: np.random.Generator) -> Values:
         """Draw the precision by Bartlett's decomposition, then the means."""
-        lower = np.tri(self.q, dtype=bool)
-        bartlett = rng.standard_normal((self.q, self.q)) * lower
-        np.fill_diagonal(bartlett, np.sqrt(2 * rng.standard_gamma(self._halves)))
-        half = self.root.T @ bartlett
-        inverse = inverse_roots((half @ half.T)[None])[0]
-        noise = rng.standard_normal(self.means.shape) @ inverse
-        root = half @ (half.T @ inverse.T)
-        np.fill_diagonal(root, -np.log(inverse.diagonal()))
+        packed = pack(self.root.T @ draw_bartlett(rng, self.degrees, self.q))
+        noise = np.linalg.solve(unpack(packed, self.q).T, rng.standard_normal(self.means.shape).T).T
         return {
             "factor_mean": self.means + noise / np.sqrt(self.weights)[:, None],
-            "factor_precision": root[lower],
+            "factor_precision": packed,
         }
 
     def running(self) -> tuple[np.ndarray, np.ndarray]:

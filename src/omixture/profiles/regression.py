@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omixture.families.base import Family, Values
-from omixture.numerics.linalg import apply, inverse_roots, log_diagonals
+from omixture.numerics.linalg import apply, inverse_roots, log_diagonals, outer_products
 from omixture.numerics.special import LOG_2PI, digamma
 from omixture.profiles.independent import conjugate_update
 
@@ -37,6 +37,16 @@ class Moments(NamedTuple):
     weight: np.ndarray
     inclusion: np.ndarray | None = None
     covariance: np.ndarray | None = None
+
+    def second(self, pooled: bool) -> np.ndarray:
+        """Return each feature's E[precision * coefficients coefficients'], or if `pooled`, their sum."""
+        second = outer_products(self.coefficients, self.weight, pooled)
+        if self.covariance is None or self.inclusion is None:
+            return second
+        if pooled and len(self.covariance) == 1:
+            return second + self.inclusion.sum() * self.covariance
+        spread = self.inclusion[:, None, None] * self.covariance
+        return second + (spread.sum(axis=0) if pooled else spread)
 
 
 def moments(offset: np.ndarray, loadings: np.ndarray, log_precision: np.ndarray) -> Moments:

@@ -14,8 +14,9 @@ from omixture.variational import cavi
 
 #: Blocks with more features than this are sketched for the first stage.
 WIDE = 50
-STARTS = 12
+STARTS = 18
 FINALISTS = 3
+BLUR = 0.1
 
 
 class Search:
@@ -34,6 +35,7 @@ class Search:
     """
 
     def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:
+        components = [model.components(MAX_FACTORS + joint.k - 1) for model in joint.blocks]
         sizes = dimensions or [None] * len(joint.blocks)
         fine = [
             sketch(m, size) if isinstance(m, Factors) else m
@@ -47,7 +49,6 @@ class Search:
         self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
         self.n, self.k = joint.n, joint.k
 
-        components = [model.components(MAX_FACTORS + joint.k - 1) for model in joint.blocks]
         columns = [model.for_every_sample(scores) for model, (scores, _) in joint.paired(components)]
         points = np.hstack(columns)
         self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
@@ -65,7 +66,7 @@ class Search:
         candidates = [*seeds, *(self.k_means(rng, everyone, self.k) for _ in range(starts))]
         found = sorted((self._climb(self.coarse, labels) for labels in candidates), key=_score, reverse=True)
         best, failures = found[0], 0
-        while failures < starts // 2 + self.k:
+        while failures < starts + self.k * starts // 3:
             trial = self._climb(self.coarse, self._merge_and_split(rng, best))
             failures = 0 if _score(trial) > _score(best) + 1 else failures + 1
             best = max(best, trial, key=_score)
@@ -77,9 +78,11 @@ class Search:
         return max((self._climb(self.fine, labels, cavi.TOLERANCE) for labels in finalists), key=_score)
 
     def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
-        return cavi.ascend(
-            joint, cavi.begin(joint, np.eye(self.k)[labels]), iterations=40, tolerance=tolerance
-        )
+        # A level that a cluster starts without would be all but barred from it for good.
+        membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * np.bincount(
+            labels, minlength=self.k
+        ) / self.n
+        return cavi.ascend(joint, cavi.begin(joint, membership), iterations=40, tolerance=tolerance)
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
         """Weight the components at random, so that the starts do not all follow the strongest ones."""
@@ -121,14 +124,32 @@ class Search:
         labels[members[self.k_means(rng, members, 2) == 1]] = spare
         return labels
 
+    def _gather(
+        self, rng: np.random.Generator, labels: np.ndarray, spare: int, fit: np.ndarray
+    ) -> np.ndarray:
+        """Start a cluster from a badly fitted sample and its neighbours. Splits rarely find a small one."""
+        seed = np.argsort(fit)[int(self.n ** rng.random()) - 1]
+        shared = self.observed * self.observed[seed]
+        distances = (((self.points - self.points[seed]) ** 2 * shared).sum(axis=1) + 2) / (
+            shared.sum(axis=1) + 1
+        )
+        size = int(3 * max(self.n / self.k / 3, 1) ** rng.random())
+        labels[np.argsort(distances)[:size]] = spare
+        return labels
+
     def _merge_and_split(self, rng: np.random.Generator, ascent: cavi.Ascent) -> np.ndarray:
-        """Dissolve one cluster, most often one whose members lose little by it, and split another."""
+        """Dissolve one cluster, most often one whose members lose little by it, and start another."""
         weights, _ = cavi.log_weights(self.coarse, ascent.q)
         best, second = np.argsort(-weights, axis=1)[:, :2].T
         everyone = np.arange(self.n)
         loss = np.bincount(best, weights[everyone, best] - weights[everyone, second], self.k)
         spare = np.argsort(loss)[min(rng.geometric(0.4), self.k) - 1]
-        return self.split(rng, np.where(best == spare, second, best), spare)
+        labels = np.where(best == spare, second, best)
+        if rng.random() < 0.5:
+            return self.split(rng, labels, spare)
+        return self._gather(
+            rng, labels, spare, weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
+        )
 
 
 def _score(ascent: cavi.Ascent) -> float:

@@ -84,22 +84,14 @@ def without_constants(data: Dataset, families: dict[str, Family]) -> Dataset:
 
     Such a feature would otherwise favour large clusters, in which its constancy is best attested.
     """
-    blocks, notes = {}, list(data.notes)
+    blocks = {}
     for name, block in data.blocks.items():
         keep = _varying(block) if families[name].scales_from_data else np.ones(block.values.shape[1], bool)
-        if not keep.all():
-            left_out = [
-                feature for feature, kept in zip(block.schema.features, keep, strict=True) if not kept
-            ]
-            shown = ", ".join(map(repr, left_out[:3])) + (", ..." if len(left_out) > 3 else "")
-            notes.append(
-                f"{name}: {len(left_out)} constant or empty column(s) carry no evidence and are left out: {shown}"
-            )
         if keep.any():
             blocks[name] = block if keep.all() else _columns(block, np.flatnonzero(keep))
     if not blocks:
         raise InputError("No feature varies between the samples, so there is nothing to cluster on.")
-    return Dataset(data.samples, blocks, tuple(notes))
+    return replace(data, blocks=blocks)
 
 
 def _varying(block: Block) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from omixture.data.blocks import Dataset
 from omixture.joint import Joint, State
+from omixture.profiles import Independent, Selected
 from omixture.search.modes import Search
 from omixture.variational import cavi
 
@@ -57,23 +58,41 @@ class Start:
         init = self.init if isinstance(self.init, str) else self.init[self.rows]
         return Start(self.pilot, self.pilot, np.arange(self.pilot.n), init)
 
-    def _labels(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.integers(self.joint.k, size=self.joint.n) if isinstance(self.init, str) else self.init
+    def _partition(self, rng: np.random.Generator) -> np.ndarray | None:
+        """Return every sample's starting label, or None if they are to come from a fit to the pilot."""
+        if not isinstance(self.init, str):
+            return self.init
+        selects = any(isinstance(model, Selected) for model in self.joint.blocks)
+        return None if self.search or selects else rng.integers(self.joint.k, size=self.joint.n)
+
+    def _pilot_membership(self, rng: np.random.Generator, labels: np.ndarray | None) -> np.ndarray:
+        if self.search:
+            return self.search.run(rng).membership
+        if labels is not None:
+            return np.eye(self.joint.k)[labels[self.rows]]
+        # No feature is relevant to random labels, and with none selected the labels stay random for
+        # good. So they first take a few steps with every feature in.
+        blocks = [
+            Independent(m.family, m.block, m.samples, m.k, m.weight).sharing_data(m)
+            if isinstance(m, Selected)
+            else m
+            for m in self.pilot.blocks
+        ]
+        plain, random = replace(self.pilot, blocks=blocks), rng.integers(self.joint.k, size=self.pilot.n)
+        return cavi.ascend(
+            plain, cavi.begin(plain, np.eye(plain.k)[random]), iterations=25, tolerance=-np.inf
+        ).membership
 
     def approximation(self, rng: np.random.Generator) -> cavi.Approximation:
         """Fit the parameters to a starting partition of the pilot samples."""
-        membership = self.search.run(rng).membership if self.search else self._one_hot(self._labels(rng))
-        return cavi.begin(self.pilot, membership)
-
-    def _one_hot(self, labels: np.ndarray) -> np.ndarray:
-        return np.eye(self.joint.k)[labels[self.rows]]
+        return cavi.begin(self.pilot, self._pilot_membership(rng, self._partition(rng)))
 
     def __call__(self, rng: np.random.Generator) -> State:
         """Return a chain's first state."""
-        if self.search:
-            q = cavi.ascend(self.pilot, self.approximation(rng), iterations=10).q
+        labels = self._partition(rng)
+        q = cavi.begin(self.pilot, self._pilot_membership(rng, labels))
+        if self.search:  # Loadings settle in fewer steps of the ascent than of a chain.
+            q = cavi.ascend(self.pilot, q, iterations=100).q
+        if labels is None:
             labels = cavi.log_weights(self.joint, q)[0].argmax(axis=1)
-        else:
-            labels = self._labels(rng)
-            q = cavi.begin(self.pilot, self._one_hot(labels))
         return cavi.sample(rng, self.joint, q, labels)

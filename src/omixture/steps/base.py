@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pymc as pm
+from pymc.logprob.transforms import IntervalTransform
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pytensor.graph.traversal import ancestors
 
@@ -31,13 +32,15 @@ def added_terms(model: pm.Model, value_names: Iterable[str]) -> list[Any]:
     """Return the random variables and potentials that a user added and that depend on these variables."""
     names = set(value_names)
     targets = {variable for variable in model.free_RVs if model.rvs_to_values[variable].name in names}
-    stops = model.basic_RVs
+    terms = model.basic_RVs
+    # A variable with bounds is stored relative to them, so whatever moves its bounds moves it too.
+    stops = [term for term in terms if not isinstance(model.rvs_to_transforms.get(term), IntervalTransform)]
 
     def depends(term: Any) -> bool:
-        inputs = term.owner.inputs if term in stops else [term]
+        inputs = term.owner.inputs if term in terms else [term]
         return not targets.isdisjoint(ancestors(inputs, blockers=stops))
 
-    return [term for term in stops + model.potentials if term not in model.own_terms and depends(term)]
+    return [term for term in terms + model.potentials if term not in model.own_terms and depends(term)]
 
 
 class MixtureStep(BlockedStep):

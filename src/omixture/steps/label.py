@@ -7,8 +7,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import softmax
 
+from omixture.errors import FitError
 from omixture.model import Point
-from omixture.moves.gibbs import assign, draw_labels, unexplained
+from omixture.moves.gibbs import assign, draw_labels, log_prevalence, unexplained
 from omixture.steps.base import MixtureStep, Result, added_terms
 
 
@@ -87,25 +88,29 @@ class LabelStep(MixtureStep):
 
     def _draw_in_turn(self, point: Point, log_likelihood: np.ndarray) -> np.ndarray:
         labels, (n, k) = point["z"].copy(), log_likelihood.shape
-        log_weights = log_likelihood + np.append(
-            point[self.layout.prevalence], -point[self.layout.prevalence].sum()
-        )
+        log_weights, broken = log_likelihood + log_prevalence(point[self.layout.prevalence]), np.zeros(k)
         for i in range(n):
             for c in range(k):
                 labels[i] = c
-                log_weights[i, c] += sum(term.sum() for term in self._added_at(point, labels))
-            if not np.isfinite(log_weights[i].max()):
-                raise unexplained(self.joint, self._culprit(point, labels, i))
-            labels[i] = self.rng.choice(k, p=softmax(log_weights[i]))
+                entries = np.concatenate(self._added_at(point, labels))
+                possible = np.isfinite(entries)
+                log_weights[i, c] += entries[possible].sum()
+                broken[c] = len(entries) - possible.sum()
+            # A start may break a constraint on other samples. From a valid state the least is zero.
+            labels[i] = self.rng.choice(
+                k, p=softmax(np.where(broken == broken.min(), log_weights[i], -np.inf))
+            )
+        if broken.min():
+            raise self._impossible(point)
         return labels
 
-    def _culprit(self, point: Point, labels: np.ndarray, default: int) -> int:
-        """Find a sample whose own entry of some term is impossible in every cluster."""
-        n = len(labels)
+    def _impossible(self, point: Point) -> FitError:
+        """Name a sample whose own entry of some term is impossible in every cluster, if there is one."""
+        n = self.joint.n
         for term in zip(*(self._added_at(point, np.full(n, c)) for c in range(self.joint.k)), strict=True):
             if (
                 all(len(column) == n for column in term)
                 and (hopeless := ~np.isfinite(term).any(axis=0)).any()
             ):
-                return int(hopeless.argmax())
-        return default
+                return unexplained(self.joint, int(hopeless.argmax()))
+        return FitError("No labels were found that the added terms allow. Start from some, with `initvals`.")

@@ -1,6 +1,7 @@
 """Steps that draw all of a mixture's variables at once. `Mixture.fit` runs these."""
 
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, override
 
 import numpy as np
@@ -75,13 +76,24 @@ class CollapsedStep(GibbsStep):
     """
 
     name = "collapsed"
+    rungs = 1
 
     @override
     def sweep(self, state: State) -> tuple[State, gibbs.Assignment]:
+        result = self._move(state)
+        for _ in range(self._extra):
+            result = super().sweep(result[0])
+        return result
+
+    def _move(self, state: State) -> tuple[State, gibbs.Assignment]:
         return tempering.collapsed_sweep(self.rng, self.joint, state)
 
+    @cached_property
+    def _extra(self) -> int:
+        return tempering.extra_sweeps(self.layout.joint, self.rungs)
 
-class TemperedStep(GibbsStep):
+
+class TemperedStep(CollapsedStep):
     """Run `CollapsedStep`'s moves on a ladder of temperatures, which is tuned during warm-up.
 
     Its statistics ``swap_rate`` and ``round_trips`` show whether the ladder connects the posterior
@@ -110,17 +122,13 @@ class TemperedStep(GibbsStep):
     @override
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.ladder = tempering.Ladder(self.rungs)
-
-    def stop_tuning(self) -> None:
-        """Fix the ladder."""
-        self.tune, self.ladder.round_trips = False, 0
+        self.ladder = tempering.Ladder(self.rungs, tune * self.thin)
 
     @override
-    def sweep(self, state: State) -> tuple[State, gibbs.Assignment]:
+    def _move(self, state: State) -> tuple[State, gibbs.Assignment]:
         # With several cores the point is a buffer that PyMC overwrites, and replicas outlive a step.
         kept = state if self.for_fit else deepcopy(state)
-        return self.ladder.sweep(self.rng, self.joint, kept, self.tune)
+        return self.ladder.sweep(self.rng, self.joint, kept)
 
     @override
     def statistics(self, assignment: gibbs.Assignment) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from omixture.numerics.special import digamma, gammaln
 from omixture.profiles.base import Statistics
 
 MAX_ITERATIONS = 500
-#: The ascent stops when an iteration gains fewer nats than this for each sample.
+#: The ascent stops when an iteration gains fewer nats than this for each sample and 20 features.
 TOLERANCE = 1e-4
 
 
@@ -118,12 +118,12 @@ def ascend(
     q: Approximation,
     *,
     iterations: int = MAX_ITERATIONS,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     expect: Callable[[Approximation], Expectation] | None = None,
 ) -> Ascent:
     """Alternate the updates until the ELBO levels off.
 
-    `expect` replaces `update_labels`, to spread it over chunks of the samples.
+    `tolerance` is the least gain worth another iteration, in nats a sample. `expect` replaces `update_labels`, to spread it over chunks of the samples.
 
     Raises
     ------
@@ -131,6 +131,8 @@ def ascend(
         If the ELBO falls or is not finite. Exact updates allow neither.
     """
     elbo: list[float] = []
+    if tolerance is None:
+        tolerance = TOLERANCE * max(1, sum(model.n_features for model in joint.blocks) / 20)
     while True:
         expectation = expect(q) if expect else update_labels(joint, q)
         kl = divergence(joint, q)

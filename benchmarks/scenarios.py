@@ -1,0 +1,52 @@
+"""Simulated data sets whose right answer is known."""
+
+import numpy as np
+
+
+def clustered(rng, n, k, *, factors=0, informative=0.3, missing=0.0, effect=1.0, sizes=(80, 40, 30)):
+    """Two real blocks and a binary one, with correlated noise, noise features and missing data."""
+    shares = rng.uniform(1, 2, k)
+    labels = rng.choice(k, n, p=shares / shares.sum())
+
+    def shifts(p, size):
+        return (rng.normal(0, size, (k, p)) * (np.arange(p) < informative * p))[labels]
+
+    def real(p):
+        return (
+            shifts(p, effect)
+            + rng.normal(size=(n, factors)) @ rng.normal(0, 0.7, (factors, p))
+            + rng.normal(size=(n, p))
+        )
+
+    binary = rng.logistic(size=(n, sizes[2])) < rng.normal(-0.5, 0.7, sizes[2]) + shifts(
+        sizes[2], 1.5 * effect
+    )
+    blocks = {"first": real(sizes[0]), "second": real(sizes[1]), "binary": binary.astype(float)}
+    for name, values in blocks.items():
+        values[rng.random(values.shape) < missing / 2] = np.nan
+        values[rng.random(n) < missing * (name != "first")] = np.nan
+    return blocks, labels
+
+
+def varied(seed):
+    """One of a series that varies k from 1 to 8, correlation, the share of noise, and missingness."""
+    rng = np.random.default_rng(seed)
+    settings = {
+        "n": int(rng.integers(200, 500)),
+        "k": 1 + seed % 8,
+        "factors": int(rng.choice([0, 2, 5])),
+        "informative": float(rng.choice([0.15, 0.3, 0.6])),
+        "missing": float(rng.choice([0, 0.1, 0.3])),
+    }
+    return *clustered(rng, **settings), settings
+
+
+def sequenced(rng, n=400, p=300, k=4, *, mean=2.0, dispersion=0.5, factors=0, effect=0.6):
+    """Negative binomial counts whose depth varies about tenfold."""
+    labels = rng.integers(k, size=n)
+    log_means = (
+        rng.normal(np.log(mean), 1, p) + (rng.normal(0, effect, (k, p)) * (rng.random(p) < 0.15))[labels]
+    )
+    log_means = log_means + rng.normal(size=(n, factors)) @ rng.normal(0, 0.3, (factors, p))
+    means = np.exp(log_means + rng.normal(0, 0.6, (n, 1)))
+    return rng.poisson(means * rng.gamma(1 / dispersion, dispersion, (n, p))), labels

@@ -1,0 +1,226 @@
+"""The command line. Nothing heavy is imported until a command runs, so `--help` answers at once."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import omixture as om
+from omixture.errors import ConvergenceWarning, FitError, InputError
+from omixture.files import check_writable
+
+RESULTS = ("fit.nc", "clusters.csv", "report.html")
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status: 0, 1 if the fit failed, 2 for a mistake, 130 after Ctrl-C."""
+    options = _parser().parse_args(arguments)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(
+            stream, "reconfigure"
+        ):  # A sample's name must not be able to crash a narrow terminal encoding.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The whole diagnosis is printed instead.
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            return options.command(options)
+    except (InputError, FitError, OSError, MemoryError) as error:
+        print(f"omixture: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("omixture: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="omixture", description="Bayesian clustering of multi-omics data.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable, name: str, text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text)
+        added.set_defaults(command=run)
+        return added
+
+    fit = command(_fit, "fit", "Cluster the samples of one or more tables.")
+    _add_input(fit)
+    fit.add_argument("-k", type=_k, default="auto", help="the number of clusters, or auto (default)")
+    fit.add_argument(
+        "--out", type=Path, default="results", help="the folder for the results (default: results)"
+    )
+    fit.add_argument("--overwrite", action="store_true", help="replace results that are already there")
+    _add_pairs(fit, "--family", str, "BLOCK=FAMILY", "normal, bernoulli, categorical or counts")
+    _add_pairs(fit, "--weight", float, "BLOCK=POWER", "raise a block's likelihood to a power")
+    fit.add_argument(
+        "--annotations", type=Path, metavar="FILE", help="sample annotations, for the report only"
+    )
+    _add_run(fit)
+
+    predict = command(_predict, "predict", "Assign new samples to the clusters of a saved fit.")
+    predict.add_argument("fit", type=Path, metavar="FIT", help="a fit.nc file")
+    _add_input(predict)
+    predict.add_argument("--out", type=Path, default="predictions.csv", help="default: predictions.csv")
+    predict.add_argument("--overwrite", action="store_true", help="replace the file if it is there")
+
+    demo = command(_demo, "demo", "Cluster simulated multi-omics data, and score the result.")
+    demo.add_argument("--out", type=Path, help="the folder for the results (default: a new omixture-demo)")
+    demo.add_argument("--overwrite", action="store_true", help="replace results that are already there")
+    _add_run(demo)
+    demo.set_defaults(seed=1)
+    return parser
+
+
+def _add_input(parser: argparse.ArgumentParser) -> None:
+    formats = (
+        "CSV, TSV, Excel, Parquet, .h5ad or .h5mu; a block is named after its file, or as in rna=new.csv"
+    )
+    parser.add_argument("files", nargs="+", metavar="[BLOCK=]FILE", help=formats)
+    parser.add_argument(
+        "--orientation",
+        action="append",
+        metavar="[BLOCK=]samples|features",
+        help="what the rows are, if it is unclear",
+    )
+    parser.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if it is unclear"
+    )
+    parser.add_argument("--encoding", default="utf-8-sig", help="the encoding of text files (default: UTF-8)")
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--method", choices=["gibbs", "collapsed", "tempered", "advi", "cavi"], help="default: by size"
+    )
+    parser.add_argument("--draws", type=int, help="draws to keep in each chain")
+    parser.add_argument("--tune", type=int, help="draws to discard first")
+    parser.add_argument("--thin", type=int, help="sweeps for each draw")
+    parser.add_argument("--chains", type=int, help="chains, or variational starts (default: 4)")
+    parser.add_argument("--cores", type=int, help="default: all")
+    parser.add_argument("--seed", type=int, help="the random seed")
+
+
+def _add_pairs(parser: argparse.ArgumentParser, flag: str, convert: Callable, form: str, text: str) -> None:
+    def pair(argument: str) -> tuple[str, Any]:
+        block, _, value = argument.rpartition("=")
+        try:
+            if block:
+                return block, convert(value)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {form}, not {argument!r}")
+
+    parser.add_argument(
+        flag, type=pair, action="append", default=[], metavar=form, help=f"{text}; may be repeated"
+    )
+
+
+def _k(argument: str) -> int | str:
+    if argument != "auto" and not (argument.isdecimal() and int(argument)):
+        raise argparse.ArgumentTypeError(f"expected auto or a whole number from 1, not {argument!r}")
+    return argument if argument == "auto" else int(argument)
+
+
+def _paths(files: list[str]) -> Any:
+    named = [file.split("=", 1) for file in files if "=" in file and not Path(file).exists()]
+    if named and len(dict(named)) != len(files):
+        raise InputError("Give every file a different block name, as in rna=file.csv, or give none a name.")
+    return dict(named) or files
+
+
+def _reading(options: argparse.Namespace) -> dict[str, Any]:
+    given = {block: rows for block, _, rows in (text.rpartition("=") for text in options.orientation or [])}
+    if "" in given and len(given) > 1:
+        raise InputError(
+            "Give --orientation once for all files, or once for each block as BLOCK=samples|features."
+        )
+    return {
+        "orientation": given.get("", given or None),
+        "decimal": options.decimal,
+        "encoding": options.encoding,
+    }
+
+
+def _check_folder(options: argparse.Namespace) -> None:
+    """Check the run's options and its output folder, without making anything."""
+    from omixture.engines.plan import Options
+
+    Options(
+        options.method, options.draws, options.tune, options.chains, options.cores, options.thin, options.seed
+    )
+    existing = next(folder for folder in (options.out, *options.out.parents) if folder.exists())
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file, so the results cannot go in it. Choose another --out.")
+    for name in RESULTS:
+        check_writable(existing / name, options.overwrite or existing != options.out)
+
+
+def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> Any:
+    from omixture.progress import status
+
+    with status("Scaling priors, and choosing factors and k", shown=True):
+        description = repr(model)
+    print(description, end="\n\n", flush=True)
+    passed = {name: getattr(options, name) for name in ("draws", "tune", "thin", "chains", "cores")}
+    fit = model.fit(options.method, random_seed=options.seed, progressbar=sys.stdout.isatty(), **passed)
+    print(fit, fit.diagnose(), sep="\n\n", end="\n\n")
+    # The fit goes first: everything else can be made again from it.
+    options.out.mkdir(parents=True, exist_ok=True)
+    saved, clusters, report = (options.out / name for name in RESULTS)
+    fit.save(saved, overwrite=options.overwrite)
+    fit.to_csv(clusters, overwrite=options.overwrite)
+    with status("Writing the report", shown=True):
+        fit.report(report, annotations=annotations, overwrite=options.overwrite)
+    print(f"Wrote {clusters}, {saved} and {report}.")
+    return fit
+
+
+def _fit(options: argparse.Namespace) -> int:
+    _check_folder(options)
+    reading = _reading(options)
+    tables = om.read(_paths(options.files), quiet=True, **reading)
+    model = om.Mixture(tables, options.k, families=dict(options.family), weights=dict(options.weight))
+    annotations = None
+    if options.annotations:
+        annotations = om.read_annotations(
+            options.annotations, decimal=options.decimal, encoding=options.encoding
+        )
+        if not annotations.index.astype(str).isin(model.data.samples.astype(str)).any():
+            raise InputError(f"{options.annotations} shares no sample ID with the data.")
+    return 0 if _run(model, options, annotations).complete else INTERRUPTED
+
+
+def _predict(options: argparse.Namespace) -> int:
+    from omixture.report.tables import write_clusters
+
+    check_writable(options.out, options.overwrite)
+    fit, paths, reading = om.load(options.fit), _paths(options.files), _reading(options)
+    features: dict[str, set[str]] = {}
+    for model in fit.draws.joint.blocks:
+        features.setdefault(model.block.schema.table, set()).update(model.block.schema.features)
+    probabilities = fit.predict(om.read(paths, features=features, **reading))
+    write_clusters(probabilities, options.out, options.overwrite)
+    kind = "approximate probabilities" if fit.approximate else "probabilities"
+    print(f"Wrote {kind} for {len(probabilities):,} samples to {options.out}.")
+    return 0
+
+
+def _demo(options: argparse.Namespace) -> int:
+    from itertools import count
+
+    from omixture.posterior.agreement import adjusted_rand
+
+    fresh = (Path(f"omixture-demo-{number}" if number > 1 else "omixture-demo") for number in count(1))
+    options.out = options.out or next(path for path in fresh if options.overwrite or not path.exists())
+    _check_folder(options)
+    blocks, truth = om.simulate()
+    fit = _run(om.Mixture(blocks, "auto"), options)
+    score = adjusted_rand(truth.to_numpy(), fit.labels[truth.index].to_numpy())
+    print(
+        f"The data had {truth.nunique()} true clusters. Recovery (adjusted Rand index, 1 is perfect): {score:.2f}"
+    )
+    return 0 if fit.complete else INTERRUPTED
