@@ -1,0 +1,137 @@
+"""The posterior of the labels, by listing every labelling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln, logit, logsumexp, roots_sh_legendre, softmax
+
+from omixture.errors import InputError
+from omixture.profiles import Independent, inclusion
+from omixture.verify.conditionals import loaded_joint, without_factors
+
+if TYPE_CHECKING:
+    from omixture.mixture import Mixture
+
+#: The largest problem that is enumerated: 17 samples in 2 clusters, 11 in 3, or 8 in 4.
+MAX_LABELLINGS = 200_000
+MAX_FEATURES = 50
+_CHUNK = 2048
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactPosterior:
+    """p(z | x) for every labelling z.
+
+    Attributes
+    ----------
+    samples
+        The sample IDs.
+    labels
+        Labellings x samples.
+    log_joint
+        Each labelling's log p(x, z).
+    """
+
+    samples: pd.Index
+    labels: np.ndarray
+    log_joint: np.ndarray
+
+    @property
+    def log_evidence(self) -> float:
+        """Log p(x), constants included."""
+        return float(logsumexp(self.log_joint))
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Each labelling's posterior probability."""
+        return softmax(self.log_joint)
+
+    @property
+    def coclustering(self) -> pd.DataFrame:
+        """Samples x samples: the probability that two share a cluster."""
+        weights = self.probabilities
+        together = [weights @ (self.labels == column[:, None]) for column in self.labels.T]
+        return pd.DataFrame(np.array(together), self.samples, self.samples)
+
+    def __repr__(self) -> str:
+        return (
+            f"Exact posterior over {len(self.labels):,} labellings of {len(self.samples)} samples, "
+            f"log evidence {self.log_evidence:.4f}"
+        )
+
+
+def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None = None) -> ExactPosterior:
+    """Enumerate the labels' posterior, with everything else integrated out exactly.
+
+    Parameters
+    ----------
+    model
+        A mixture of conjugate families without factors, with or without feature selection and
+        weights. It may have at most 200,000 labellings (k to the power n) and 50 features.
+    added
+        The log of a further factor of the posterior, as a function of one labelling.
+
+    Raises
+    ------
+    InputError
+        If the model is too large, or has parameters that cannot be integrated out exactly.
+    """
+    # Sizes are checked on the data, because filling in a large model's priors takes a while.
+    n, features = len(model.data.samples), sum(len(b.schema.features) for b in model.data.blocks.values())
+    if features > MAX_FEATURES or n * np.log(model.k) > np.log(MAX_LABELLINGS):
+        raise InputError(
+            f"{n:,} samples with {features:,} features are too many to enumerate: the limits are "
+            f"{MAX_LABELLINGS:,} labellings (k to the power n) and {MAX_FEATURES} features. Take a subset, "
+            "or compare with a fit."
+        )
+    joint = loaded_joint(model)
+    blocks = [without_factors(block, "cannot be integrated out exactly") for block in joint.blocks]
+    for block in blocks:
+        if block.family.nonconjugate:
+            raise InputError(
+                f"The {block.family.nonconjugate[0]} of block {block.name!r} has no conjugate prior, so it "
+                "cannot be integrated out exactly. Compare with a fit instead."
+            )
+
+    labels = np.array(list(product(range(joint.k), repeat=n)))
+    log_joint = np.empty(len(labels))
+    for start in range(0, len(labels), _CHUNK):
+        members = np.eye(joint.k)[labels[start : start + _CHUNK].T]
+        log_likelihood = sum(_log_marginal(block, members) for block in blocks)
+        log_prior = _log_beta(joint.alpha + members.sum(axis=0)) - _log_beta(joint.alpha)
+        log_joint[start : start + _CHUNK] = log_prior + log_likelihood
+    if added is not None:
+        log_joint += [added(labelling) for labelling in labels]
+        if not np.isfinite(log_joint.max()):
+            raise InputError("`added` must be finite for some labelling, and never NaN or +inf.")
+    return ExactPosterior(joint.samples, labels, log_joint)
+
+
+def _log_beta(concentration: np.ndarray) -> np.ndarray:
+    return gammaln(concentration).sum(axis=-1) - gammaln(concentration.sum(axis=-1))
+
+
+def _log_marginal(block: Independent, members: np.ndarray) -> np.ndarray:
+    """Return the block's log p(x | z), given indicators as samples x labellings x clusters."""
+    n, count, k = members.shape
+
+    def by_feature(membership: np.ndarray) -> np.ndarray:
+        return block.family.log_marginal(*block.statistics(membership))
+
+    base = block.weight * block.family.log_base(block.design).sum()
+    apart = by_feature(members.reshape(n, -1)).reshape(count, k, -1).sum(axis=1)
+    if not block.select:
+        return base + apart.sum(axis=1)
+    together = by_feature(np.ones((n, 1)))
+    # The integrand is a polynomial of degree p in the share, for which these nodes are exact.
+    shares, weights = roots_sh_legendre(block.n_features // 2 + 1)
+    at_nodes = [
+        inclusion.summed_out(apart - together, {"relevant_share": s}).sum(axis=1) for s in logit(shares)
+    ]
+    return base + together.sum() + logsumexp(at_nodes, axis=0, b=weights[:, None])
