@@ -212,7 +212,7 @@ class Fit:
         return impute(self.draws, joint, _probability(prob))
 
     def annotate(self, annotations: Any) -> Annotations:
-        """Cross-tabulate and test a DataFrame, Series or file of annotations by sample ID against the labels."""
+        """Cross-tabulate and test annotations against the labels: a DataFrame or Series by ID, or a file."""
         return annotate(self.draws, annotations)
 
     @using(1)
@@ -245,7 +245,7 @@ class Fit:
         write_clusters(self.probabilities, path, overwrite)
 
     def write_back(self, target: Any, key: str = "omixture") -> None:
-        """Store the labels in an AnnData's or MuData's ``obs[key]``, and the probabilities in its ``obsm``."""
+        """Store the labels in an AnnData's or MuData's ``obs[key]``, and the probabilities in ``obsm``."""
         write_back(target, self.labels, self.probabilities, key)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

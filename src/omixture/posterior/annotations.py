@@ -17,8 +17,8 @@ from omixture.posterior.draws import Draws
 from omixture.posterior.parts import generator
 from omixture.posterior.wording import printed
 
-#: Whole numbers with at most this many values are categories, like stages and batches.
-NUMBERED_LEVELS = 12
+#: Whole numbers with at most this many values are categories, like stages and batches, if they repeat.
+NUMBERED_LEVELS = 20
 MOST_LEVELS = 100
 _COLUMNS = ["annotation", "test", "samples", "strength", "adjusted_rand", "p_value"]
 
@@ -30,11 +30,11 @@ class Annotations:
     Attributes
     ----------
     tests
-        By annotation, the most significant first: the ``test``, the ``samples`` with a value, the ``strength``
+        By annotation, most significant first: the ``test``, the ``samples`` with a value, the ``strength``
         from 0 to 1 (Cramer's V, or the ranks' correlation ratio), the ``adjusted_rand`` index for
         categories, and the ``p_value``, also with Benjamini and Hochberg's adjustment.
     tables
-        By annotation: counts as levels x clusters or, for numbers, each cluster's count and quartiles.
+        By annotation: counts as levels x clusters or, for numbers, each cluster's quartiles.
     notes
         What was left out.
     """
@@ -62,7 +62,7 @@ def annotate(draws: Draws, annotations: Any) -> Annotations:
             strength, p_value = association.of_numbers(numbers, labels)
             rows.append((name, "Kruskal-Wallis", len(values), strength, np.nan, p_value))
             described = pd.Series(numbers).groupby(labels).describe().rename_axis("cluster")
-            tables[str(name)] = described[["count", "25%", "50%", "75%"]].T.rename_axis(name)
+            tables[str(name)] = described[["25%", "50%", "75%"]].T.rename_axis(name)
         elif levels > MOST_LEVELS or levels == len(values):
             notes.append(f"{name!r} is left out: its {levels:,} different values are too many to tabulate.")
         else:
@@ -79,7 +79,7 @@ def annotate(draws: Draws, annotations: Any) -> Annotations:
 def _is_measurement(values: pd.Series) -> bool:
     if not pd.api.types.is_any_real_numeric_dtype(values):
         return False
-    return values.nunique() > NUMBERED_LEVELS or bool((values % 1 != 0).any())
+    return values.nunique() > min(NUMBERED_LEVELS, len(values) / 2) or bool((values % 1 != 0).any())
 
 
 def _aligned(annotations: Any, samples: pd.Index) -> tuple[pd.DataFrame, list[str]]:

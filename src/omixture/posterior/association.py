@@ -24,7 +24,7 @@ def of_categories(rng: np.random.Generator, codes: np.ndarray, labels: np.ndarra
 
 
 def of_numbers(values: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Return the correlation ratio of the ranks, sqrt(H / (n - 1)), and the p-value of Kruskal and Wallis's H."""
+    """Return the ranks' correlation ratio, sqrt(H / (n - 1)), and the p-value of Kruskal and Wallis's H."""
     from scipy import stats
 
     groups = [values[labels == c] for c in np.unique(labels)]

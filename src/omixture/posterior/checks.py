@@ -42,8 +42,8 @@ class Checks:
         The same, by pair of blocks, for the root mean square of the correlations within clusters less those
         that the model expects. ``excess`` is what remains once the replicates' noise is taken out.
     missingness
-        By block, for whole missing ``blocks`` and for ``cells``: the share ``missing``, and a test against the
-        clusters. Like the others, it has a column that says what is ``flagged``.
+        By block, for whole missing ``blocks`` and for ``cells``: the share ``missing``, and a test against
+        the clusters. Like the others, it has a column that says what is ``flagged``.
     problems
         What was flagged, in sentences.
     notes
@@ -198,16 +198,17 @@ def _problems(predictive: pd.DataFrame, correlation: pd.DataFrame, missingness: 
     pairs = correlation.index[correlation["flagged"]]
     if inside := [repr(a) for a, b in pairs if a == b]:
         found.append(
-            f"Within clusters, correlation is left inside {', '.join(inside)}. Evidence is then counted more than "
-            "once, so probabilities are too sure. Try more `factors`, more clusters or a lower weight."
+            f"Within clusters, correlation is left inside {', '.join(inside)}. Evidence is then counted more "
+            "than once, so probabilities are too sure. Try more `factors`, more clusters or a lower weight."
         )
     if between := [f"{a!r} and {b!r}" for a, b in pairs if a != b]:
         found.append(
-            f"Within clusters, correlation is left between {'; '.join(between)}. The model takes blocks to be "
-            "independent given the cluster, so probabilities are too sure."
+            f"Within clusters, correlation is left between {'; '.join(between)}. The model takes blocks to "
+            "be independent given the cluster, so probabilities are too sure."
         )
-    return found + [
-        f"In block {name!r}, missing {what} go with the cluster (adjusted p = {p_value:.1g}), which the model "
-        "assumes they do not. Check whether a cluster is a cohort or a platform."
-        for (name, what), p_value in missingness.loc[missingness["flagged"], "p_adjusted"].items()
-    ]
+    if absent := missingness.index[missingness["flagged"]].unique("block").tolist():
+        found.append(
+            f"Being missing from {', '.join(map(repr, absent))} goes with the cluster, which the model "
+            "assumes it does not. Check whether a cluster is a cohort or a platform."
+        )
+    return found

@@ -18,7 +18,7 @@ from omixture.posterior.wording import printed
 
 #: A label counts as certain from this probability.
 CERTAIN = 0.99
-#: The fit that is not the reference is overconfident if its entropy or widths are below this share of the other's.
+#: A variational fit is overconfident if its entropy or widths are below this share of a sampled one's.
 OVERCONFIDENT = 0.8
 
 
@@ -38,7 +38,7 @@ class Comparison:
         Each sample's ``cluster`` and its ``probability`` in this fit, the same cluster's
         ``other_probability``, the ``other_cluster`` in this fit's numbering, and their ``distance``.
     confidence
-        For ``this`` and the ``other``: the method, the mean entropy, and the share of labels that are certain.
+        For ``this`` and the ``other``: the method, the mean entropy, and the share of certain labels.
     widths
         By parameter: the median width of the 90% intervals in each fit, and the median of their ``ratio``.
     findings
@@ -92,8 +92,9 @@ def compare(this: Draws, other: Draws) -> Comparison:
     widths = _widths(this, other, order)
     findings = [
         f"The partitions agree at {agreement:.2f} (adjusted Rand index); "
-        f"{(samples['cluster'] != samples['other_cluster']).sum():,} of {len(rows):,} samples change cluster.",
-        f"A sample's probabilities differ by {distance:.3f} on average, and by {samples['distance'].max():.2f} at most.",
+        f"{(samples['cluster'] != samples['other_cluster']).sum():,} of {len(rows):,} change cluster.",
+        f"A sample's probabilities differ by {distance:.3f} on average, and by "
+        f"{samples['distance'].max():.2f} at most.",
     ]
     if this.approximate != other.approximate:
         findings.append(_overconfidence(confidence["mean_entropy"], widths["ratio"], this.approximate))
@@ -111,8 +112,8 @@ def _overconfidence(entropies: pd.Series, ratios: pd.Series, first: bool) -> str
     # Entropies of a hundredth of a nat are both as good as certain, whatever their ratio.
     too_sure = approximate < OVERCONFIDENT * sampled - 0.01 or ratios.min() < OVERCONFIDENT
     text = (
-        f"The variational fit is {'' if too_sure else 'not much '}more confident than the sampled one: its mean "
-        f"entropy is {approximate:.3f} nats against {sampled:.3f}"
+        f"The variational fit is {'' if too_sure else 'not much '}more confident than the sampled one: its "
+        f"mean entropy is {approximate:.3f} nats against {sampled:.3f}"
     )
     if ratios.isna().all():
         return text + "."
@@ -121,7 +122,7 @@ def _overconfidence(entropies: pd.Series, ratios: pd.Series, first: bool) -> str
 
 def _widths(this: Draws, other: Draws, order: np.ndarray) -> pd.DataFrame:
     """Compare the parameters that both fits have, for the same features, in clusters that have members."""
-    mine, theirs = this.idata["posterior"], other.idata["posterior"]
+    mine, theirs = this.idata["posterior"].to_dataset(), other.idata["posterior"].to_dataset()
     occupied, rows = np.unique(this.labels), {}
     for name, variable in mine.data_vars.items():
         if variable.dtype.kind != "f" or name not in theirs or theirs[name].dims != variable.dims:
@@ -130,7 +131,8 @@ def _widths(this: Draws, other: Draws, order: np.ndarray) -> pd.DataFrame:
             continue
         most = max(VALUE_BUDGET // int(np.prod(variable.shape[2:])), FEWEST_DRAWS)
         a, b = (
-            np.ptp(np.quantile(d.pooled(name, most), [0.05, 0.95], axis=0), axis=0) for d in (this, other)
+            np.ptp(np.quantile(d.pooled(str(name), most), [0.05, 0.95], axis=0), axis=0)
+            for d in (this, other)
         )
         if "cluster" in variable.dims:
             a, b = a[occupied], b[order[occupied]]

@@ -40,9 +40,9 @@ class Contributions:
     alone, without
         Samples x blocks: the likeliest cluster given only that block, and given all the others.
     own
-        Samples x blocks: each block's own clustering, in its own numbering, for the samples that it used.
+        Samples x blocks: each block's own clustering, in its own numbering, for the samples used.
     disagreements
-        The ``cluster`` and the rows of `alone` for samples of which two blocks are sure of different clusters.
+        The ``cluster`` and the rows of `alone` where two blocks are sure of different clusters.
     cautions
         A sentence for each block that decides the labels or follows another partition.
     notes
@@ -128,7 +128,7 @@ def _shared(draws: Draws) -> OwnClusters:
 def _by_block(
     joint: Joint, states: list[State], labels: np.ndarray, occupied: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Return blocks x samples arrays: the evidence, the cluster alone, whether it is sure, and the cluster without."""
+    """Return, as blocks x samples: the evidence; the cluster alone, and if it is sure; and that without."""
     mean, alone, without = np.zeros((3, len(joint.blocks), joint.n, joint.k))
     weights = np.zeros((joint.n, joint.k))
     for state in states:
@@ -178,10 +178,10 @@ def _notes(draws: Draws, summary: pd.DataFrame, owns: list[OwnClusters], torn: i
     if torn:
         found.append(f"For {count(torn, 'sample')}, two blocks are each sure of a different cluster.")
     subsets = [
-        f"{len(own.rows):,} samples of {name!r}"
+        f"{len(own.rows):,} for {name!r}"
         for name, size, own in zip(summary.index, summary["samples"], owns, strict=True)
         if len(own.rows) < size
     ]
     if subsets:
-        found.append(f"The blocks' own clusters were sought in a random {', '.join(subsets)}.")
+        found.append(f"The blocks' own clusters were sought in random samples: {', '.join(subsets)}.")
     return found + ["These figures rest on approximate probabilities."] * draws.approximate

@@ -127,7 +127,7 @@ def _best_merge(tables: np.ndarray) -> tuple[int, int] | None:
         return (xlogy(a + b, a + b) - xlogy(a, a) - xlogy(b, b)).sum()
 
     changes = {
-        (a, b): rise(sizes[a], sizes[b]) - 2 * rise(tables[..., a], tables[..., b]) / len(tables)
+        (int(a), int(b)): rise(sizes[a], sizes[b]) - 2 * rise(tables[..., a], tables[..., b]) / len(tables)
         for a, b in combinations(np.flatnonzero(sizes), 2)
     }
     return min((pair for pair in changes if changes[pair] < -1e-7), key=changes.__getitem__, default=None)
@@ -175,7 +175,7 @@ class CredibleBall:
         Samples x 4: the ``estimate``, and the farthest drawn partitions in the ball among all
         (``horizontal``), those with the fewest clusters (``upper``) and those with the most (``lower``).
     bounds
-        For each of the last three: its clusters, its distance, and how many samples it labels differently.
+        For each of the last three: its clusters, its distance, and how many samples it moves.
     n_draws
         How many draws were used.
     approximate
@@ -192,7 +192,8 @@ class CredibleBall:
     def __repr__(self) -> str:
         return (
             f"{100 * self.prob:g}% {'approximate ' * self.approximate}credible ball from "
-            f"{count(self.n_draws, 'draw')}: radius {self.radius:.3f} nats\n{self.bounds.round(3).to_string()}"
+            f"{count(self.n_draws, 'draw')}: radius {self.radius:.3f} nats\n"
+            f"{self.bounds.round(3).to_string()}"
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -60,7 +61,7 @@ def legend(
 ) -> None:
     """Put a key to the colours at the right, or above."""
     handles = [Patch(color=shade) for shade in (colours(np.arange(len(names))) if shades is None else shades)]
-    place = "outside upper center" if above else "outside right center"
+    place: Any = "outside upper center" if above else "outside right center"
     columns = min(len(names), 6) if above else 1 + len(names) // 15
     figure.legend(handles, names, title=title, loc=place, frameon=False, fontsize=9, ncols=columns)
 
@@ -81,17 +82,17 @@ def cluster_strip(ax: Axes, labels: np.ndarray) -> None:
     """Draw a band of colour for each run of sorted labels, with its number."""
     clusters, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     ax.bar(starts, 1, sizes, align="edge", color=colours(clusters))
-    wide = sizes >= len(labels) / 60
+    wide = sizes >= np.where(clusters < 10, 0.015, 0.03) * len(labels)
     ax.set(xlim=(0, len(labels)), ylim=(0, 1), yticks=[])
     ax.set_xticks((starts + sizes / 2)[wide], map(str, clusters[wide]))
-    ax.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0)
+    ax.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0, labelsize=8)
     ax.set_frame_on(False)
 
 
 def mark_boundaries(ax: Axes, labels: np.ndarray) -> None:
     """Draw a line between each two clusters."""
     for edge in np.flatnonzero(np.diff(labels)) + 1:
-        ax.axvline(edge, color="black", linewidth=0.7)
+        ax.axvline(float(edge), color="black", linewidth=0.7)
 
 
 def stacked(ax: Axes, shares: np.ndarray, labels: np.ndarray, bars: int, shades: np.ndarray) -> bool:

@@ -46,7 +46,7 @@ def write_page(
     overwrite: bool,
 ) -> None:
     """Compute every summary of a fit, and write the page."""
-    draws = plots.draws
+    draws, alpha = plots.draws, plots.draws.joint.alpha
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -60,7 +60,7 @@ def write_page(
         occupied=len(np.unique(draws.labels)),
         approximate=draws.approximate,
         settings=draws.settings,
-        alpha=", ".join(f"{value:g}" for value in draws.joint.alpha),
+        alpha=", ".join(f"{value:g}" for value in (alpha if np.ptp(alpha) else alpha[:1])),
         diagnosis=diagnosis,
         clusters=_clusters(draws),
         sure=SURE,
@@ -143,21 +143,24 @@ def _cells(table: pd.DataFrame) -> _Table:
     keys = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
     columns = [column for _, column in table.items()]
     headings = [str(key.name or "") for key in keys] + [str(c.name).replace("_", " ") for c in columns]
-    text = [list(map(str, key)) for key in keys] + [list(map(_cell, column)) for column in columns]
+    text = [list(map(str, key)) for key in keys] + [_column(column) for column in columns]
     numeric = [False] * len(keys) + [pd.api.types.is_any_real_numeric_dtype(column) for column in columns]
     return _Table(headings, list(zip(*text, strict=True)), numeric)
 
 
-def _cell(value: Any) -> str:
-    if pd.isna(value):
-        return ""
+def _column(column: pd.Series) -> list[str]:
+    whole = pd.api.types.is_integer_dtype(column)
+    return ["" if pd.isna(value) else _cell(value, whole) for value in column]
+
+
+def _cell(value: Any, whole: bool) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, str):
         return value
-    if abs(value) >= 100 or float(value).is_integer():
+    if whole or abs(value) >= 1000:
         return f"{value:,.0f}"
-    return f"{value:.3f}" if abs(value) >= 0.01 else f"{value:.2g}"
+    return f"{value:#.3g}".rstrip(".") if abs(value) >= 1 or 0 < abs(value) < 0.001 else f"{value:.3f}"
 
 
 def _sentence(text: str) -> Markup:

@@ -48,9 +48,11 @@ class Plots:
             return markers(self.draws, 100, 0.9)
 
     def strongest_markers(self, top: int) -> pd.DataFrame:
-        """Return each cluster's best markers, taking the blocks in turn so that a wide one does not fill the list."""
+        """Return each cluster's best markers, taking the blocks in turn so that none fills the list."""
         table = self.ranked_markers
         table = table.assign(turn=table.groupby(["block", "cluster"]).cumcount(), size=-table["effect"].abs())
+        # With many samples, a block with next to nothing to say still has intervals that exclude zero.
+        table = table[table["size"] <= table.groupby("cluster")["size"].transform("min") / 5]
         table = table.sort_values(["turn", "size"]).groupby("cluster").head(top)
         return table.sort_values(["cluster", "size"]).drop(columns=["turn", "size"])
 
