@@ -97,6 +97,14 @@ def test_absent_blocks_of_new_samples_are_imputed_with_their_levels():
     assert (imputed.cells["probability"] > 0.85).all()
 
 
+def test_an_absent_block_of_counts_is_imputed_at_the_usual_exposure():
+    rng, depth = np.random.default_rng(0), np.linspace(50, 150, 60)
+    counts = pd.DataFrame(rng.poisson(2 * depth[:, None], (60, 3))).iloc[1:]
+    data = {"x": pd.DataFrame(rng.normal(size=(60, 2))), "counts": counts}
+    fit = fitted(data, 1, families={"counts": om.Poisson(exposure=pd.Series(depth))})
+    np.testing.assert_allclose(fit.impute().cells["estimate"], counts.mean(), atol=4 * np.sqrt(200 / 100))
+
+
 def test_breast_test_tumours_are_classified_without_their_proteins(study):
     tables, known = study("breast_tcga_mixomics")
     train, test = (known.index[known["split"] == split] for split in ("train", "test"))

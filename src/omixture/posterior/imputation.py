@@ -10,11 +10,12 @@ from scipy import sparse
 
 from omixture.data.tables import count, some
 from omixture.errors import InputError
-from omixture.joint import Joint, State
+from omixture.families.base import Values
+from omixture.joint import Joint
 from omixture.moves.gibbs import draw_labels
 from omixture.posterior.columns import cell_units
 from omixture.posterior.draws import Draws, evenly
-from omixture.posterior.parts import alone, chunks, generator
+from omixture.posterior.parts import affordable_rows, alone, chunks, generator, pick
 from omixture.posterior.prediction import conditional
 from omixture.posterior.wording import printed
 from omixture.profiles import BlockModel
@@ -77,6 +78,7 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
     """Draw each missing cell given a state, a label drawn under it, and the sample's observed cells."""
     rng, states = generator(draws), draws.states
     tables: list[list[pd.DataFrame]] = [[] for _ in joint.blocks]
+    usual = [_usual_exposure(draws, b) for b in range(len(joint.blocks))]
     repeats = np.diff(np.append(evenly(REPLICATES, len(states)), REPLICATES))
     for _, part in chunks(joint, CHUNK_CELLS, _incomplete(joint)):
         masks = {b: mask for b, m in enumerate(part.blocks) if (mask := np.isnan(m.modelled())).any()}
@@ -86,7 +88,7 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
             for _ in range(times):
                 labels = draw_labels(rng, probabilities)
                 for b, mask in masks.items():
-                    drawn[b].append(_simulate(rng, part.blocks[b], state, b, labels)[mask])
+                    drawn[b].append(_simulate(rng, part.blocks[b], state.profiles[b], labels, mask, usual[b]))
         for b, mask in masks.items():
             tables[b].append(_summarise(part.blocks[b], mask, np.array(drawn.pop(b)), prob))
     found = [table for own in tables for table in own]
@@ -96,12 +98,27 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
     return Imputation(cells.set_index(keys), units, prob, draws.approximate, joint)
 
 
+def _usual_exposure(draws: Draws, b: int) -> float:
+    """Return the fitted samples' average exposure, for the samples that lack the block."""
+    rows = pick(draws, draws.joint.blocks[b].block.rows, affordable_rows(draws.joint.blocks[b].n_features))
+    return float(alone(draws.joint, b).take(rows).blocks[0].exposure.mean())
+
+
 def _simulate(
-    rng: np.random.Generator, model: BlockModel, state: State, b: int, labels: np.ndarray
+    rng: np.random.Generator,
+    model: BlockModel,
+    values: Values,
+    labels: np.ndarray,
+    mask: np.ndarray,
+    exposure: float,
 ) -> np.ndarray:
-    if len(model.block.rows):
-        return model.simulate_given_observed(rng, state.profiles[b], labels)
-    return model.simulate(rng, model.variables(state.profiles[b]), labels, np.ones(len(labels)))
+    """Draw the cells under the mask."""
+    absent = mask.all(axis=1)
+    rows = model.simulate_given_observed(rng, values, labels) if mask[~absent].any() else np.empty(mask.shape)
+    if absent.any():
+        exposures = np.full(absent.sum(), exposure)
+        rows[absent] = model.simulate(rng, model.variables(values), labels[absent], exposures)
+    return rows[mask]
 
 
 def _incomplete(joint: Joint) -> np.ndarray:
