@@ -166,7 +166,7 @@ def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> An
         description = repr(model)
     print(description, end="\n\n", flush=True)
     passed = {name: getattr(options, name) for name in ("draws", "tune", "thin", "chains", "cores")}
-    fit = model.fit(options.method, random_seed=options.seed, progressbar=sys.stdout.isatty(), **passed)
+    fit = model.fit(options.method, random_seed=options.seed, **passed)
     print(fit, fit.diagnose(), sep="\n\n", end="\n\n")
     # The fit goes first: everything else can be made again from it.
     options.out.mkdir(parents=True, exist_ok=True)

@@ -9,11 +9,13 @@ from scipy import sparse
 
 from omixture.designs.base import NEGLIGIBLE, Design, as_dense
 from omixture.designs.term import Term
-from omixture.numerics.jit import inline, kernel
+from omixture.numerics.jit import inline, kernel, prefetch
 from omixture.numerics.threads import WORTH_SHARING, over_ranges
 
 # Features in one pass, chosen so that their coefficients stay in the processor's cache.
 _TILE = 1024
+# Bytes of data above which they probably come from main memory.
+_CACHED = 2_000_000
 
 
 def _move(term: Term, row: int, cluster: int, sign: float) -> None:
@@ -169,12 +171,16 @@ def _add_polynomial(
     """Add the terms of statistic `s`, and for s = 1 those of the squares too, if there are any."""
     n, p = values.shape
     squares = s == 1 and natural.shape[1] == 3
+    share = 1 + values.strides[0] // (16 * len(natural)) if p <= _TILE and values.nbytes > _CACHED else 0
     for a in range(0, p, _TILE):
         b = min(a + _TILE, p)
         for i in range(0, n, 4):
             i1, i2, i3 = min(i + 1, n - 1), min(i + 2, n - 1), min(i + 3, n - 1)
             x = (values[i, a:b], values[i1, a:b], values[i2, a:b], values[i3, a:b])
             for c in range(len(natural)):
+                # While these rows are in use, fetch the next four, a share with each cluster.
+                for line in range(c * share, (c + 1) * share):
+                    prefetch(values, (i + 4) * values.strides[0] + 64 * line)
                 if squares:
                     sums = _four_rows(x, natural[c, 1, a:b], natural[c, 2, a:b])
                 else:

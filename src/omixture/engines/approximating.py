@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from omixture.joint import Joint, State
 from omixture.moves.gibbs import Assignment, assign, draw_labels
 from omixture.numerics.threads import using
 from omixture.posterior.agreement import adjusted_rand
-from omixture.posterior.recorder import Chain, Recorder
+from omixture.posterior.recorder import Chain, Recorder, stack
 from omixture.search.start import Start
 from omixture.variational import cavi
 from omixture.variational.chunks import chunked_update
@@ -60,11 +61,14 @@ def approximate(
         count = plan.draws if plan.pointwise else START_DRAWS // 4
         membership = sum(_assign(joint, draw(rng)).probabilities for _ in range(count)) / count
 
-    recorder = Recorder(joint, plan.draws, membership=membership)
-    for _ in range(plan.draws):
+    def described() -> tuple[State, Assignment | None, dict[str, float]]:
         state = draw(rng)._replace(labels=draw_labels(rng, membership))
         assignment = _assign(joint, state) if plan.pointwise else None
-        recorder.add(state, assignment, {"data_logp": assignment.data_logp} if assignment else {})
+        return state, assignment, {"data_logp": assignment.data_logp} if assignment else {}
+
+    recorder = Recorder(joint, plan.draws, membership=membership)
+    for batch in batched(range(plan.draws), plan.batch):
+        recorder.add(stack([described() for _ in batch]))
     optimisation = xr.Dataset(record | {"elbo": ("iteration", elbo)})
     indices = {dim: np.arange(size) for dim, size in optimisation.sizes.items()}
     return Approximated(recorder.finish(), optimisation.assign_coords(indices), converged)

@@ -14,7 +14,7 @@ from omixture.errors import InputError
 from omixture.joint import Joint
 from omixture.moves.tempering import RUNGS, extra_sweeps
 from omixture.numerics.threads import available_cores
-from omixture.posterior.recorder import bytes_per_draw
+from omixture.posterior.recorder import batch_size, bytes_per_draw
 
 SAMPLERS = ("gibbs", "collapsed", "tempered")
 METHODS = (*SAMPLERS, "advi", "cavi")
@@ -24,6 +24,8 @@ CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
 SECONDS, BYTES = 10.0, 500e6
 #: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
 SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
+#: Progress is shown, and Ctrl-C keeps draws, in batches of about this long.
+SECONDS_PER_BATCH = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Plan:
     processes: int
     pointwise: bool
     seed: int
+    batch: int
 
 
 def whole_number(value: Any, what: str, least: int) -> int:
@@ -85,7 +88,7 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     if method not in SAMPLERS:
         draws = options.draws or int(np.clip(BYTES / 2 / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
         pointwise = bool(not joint.lazy and draws * sweep <= SECONDS / 2)
-        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
+        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed), batch_size(joint))
 
     rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
     cost = sweep * (1 + extra_sweeps(joint, rungs)) + collapsed * rungs
@@ -98,10 +101,11 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     spare = max(in_time // draws, int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
     thin = int(options.thin or (1 if options.draws else spare))
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
-    # Starting a worker, and passing it each draw, costs more than a quick chain.
-    worth_processes = options.cores or (cost * thin > 3e-4 and cost * thin * (draws + tune) > 0.3)
+    # Starting a worker costs more than a quick chain.
+    worth_processes = options.cores or cost * thin * (draws + tune) > 0.2
     processes = min(cores, chains) if worth_processes else 1
-    return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
+    batch = int(np.clip(SECONDS_PER_BATCH / (cost * thin), 1, batch_size(joint)))
+    return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed), batch)
 
 
 def check_memory(joint: Joint, plan: Plan) -> None:

@@ -48,6 +48,9 @@ class Family(ABC):
     priors: ClassVar[tuple[str, ...]]
     #: Parameters that the clusters share and that have no conjugate prior.
     nonconjugate: ClassVar[tuple[str, ...]] = ()
+    #: Optionally, `draw` and `natural` for Numba to compile as one: ``(box, totals, prior, out)`` puts the
+    #: drawn values in a flat array and returns their natural coefficients. It speeds up small problems.
+    compiled_update: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         FAMILIES[cls.__name__] = cls

@@ -14,8 +14,8 @@ from omixture.data.blocks import Block
 from omixture.designs import Design, power_design
 from omixture.designs.term import Term
 from omixture.families.base import Declare, Family, Prior, Values, column_moments
-from omixture.numerics.jit import boxed, formula, kernel
-from omixture.numerics.random import draw_log_gamma
+from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import betaln, digamma, log, log_rising, softplus
 
 
@@ -64,6 +64,13 @@ class Bernoulli(Family):
     def natural(self, *values: np.ndarray) -> np.ndarray:
         return _natural(*values)
 
+    @staticmethod
+    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw the values, and return their natural coefficients."""
+        log_odds = _draw(box, totals, prior)
+        put(out, log_odds.ravel())
+        return _natural(log_odds)
+
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
         a, b = _posterior(totals, self.prior, slice(None), slice(None))
@@ -107,9 +114,9 @@ class Bernoulli(Family):
     def declare(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
-        declare("probability", pm.Beta, held(self.a), held(self.b))
+        declare("probability", pm.Beta, constant(self.a), constant(self.b))
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
@@ -130,12 +137,15 @@ def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
 
 @kernel
 def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    rng, (k, _, p) = box[0], totals.shape
-    log_odds = np.empty((k, p))
+    k, _, p = totals.shape
+    shapes, log_odds = np.empty((2, k, p)), np.empty((k, p))
     for c in range(k):
         for j in range(p):
-            a, b = _posterior(totals, prior, c, j)
-            log_odds[c, j] = draw_log_gamma(rng, a) - draw_log_gamma(rng, b)
+            shapes[0, c, j], shapes[1, c, j] = _posterior(totals, prior, c, j)
+    log_gammas = draw_log_gammas(box, shapes)
+    for c in range(k):
+        for j in range(p):
+            log_odds[c, j] = log_gammas[0, c, j] - log_gammas[1, c, j]
     return log_odds
 
 

@@ -15,7 +15,7 @@ from omixture.designs import LevelDesign
 from omixture.designs.term import Term
 from omixture.errors import InputError
 from omixture.families.base import Declare, Family, Prior, Values
-from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.jit import boxed, kernel, put
 from omixture.numerics.random import draw_log_gamma, normalise
 from omixture.numerics.special import digamma, gammaln, log, log_rising
 
@@ -115,9 +115,7 @@ class Categorical(Family):
 
     @cached_property
     def _free(self) -> tuple[np.ndarray, np.ndarray]:
-        """The feature and level of each value. A feature's first level is its reference and has none."""
-        features, levels = np.nonzero(self.allowed & (self.allowed.cumsum(axis=1) > 1))
-        return features.copy(), levels.copy()
+        return _free(self.prior)
 
     def conditional(self, totals: np.ndarray) -> Values:
         """Return the conditional Dirichlet(concentration + level counts)."""
@@ -129,7 +127,15 @@ class Categorical(Family):
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        return _natural(values[0], self.allowed, *self._free)
+        return _natural(values[0], self.prior, *self._free)
+
+    @staticmethod
+    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw the values, and return their natural coefficients."""
+        features, levels = _free(prior)
+        log_odds = _draw(box, totals, prior, features, levels)
+        put(out, log_odds.ravel())
+        return _natural(log_odds, prior, features, levels)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -174,9 +180,9 @@ class Categorical(Family):
         import pymc as pm
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import LevelLogits, held
+        from omixture.families.transforms import LevelLogits, constant
 
-        allowed, normaliser = pt.constant(self.allowed), held(self._log_beta(self.prior[None]).sum())
+        allowed, normaliser = pt.constant(self.allowed), constant(self._log_beta(self.prior[None]).sum())
 
         def logp(value: Any, counts: Any) -> Any:
             return ((counts - 1) * pt.log(pt.switch(allowed, value, 1.0))).sum(axis=(-2, -1)) - normaliser
@@ -193,7 +199,7 @@ class Categorical(Family):
         declare(
             "probability",
             pm.CustomDist,
-            held(self.prior.T),
+            constant(self.prior.T),
             logp=logp,
             random=random,
             support_point=support_point,
@@ -209,6 +215,19 @@ class Categorical(Family):
 
         indicators = pt.eq(x[:, :, None], pt.arange(len(self.levels))) * observed[:, :, None]
         return indicators.flatten(2) @ finite_log(variables["probability"]).flatten(2).T
+
+
+@kernel
+def _free(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the feature and level of each value. A feature's first level is its reference, and has none."""
+    features, levels, count = np.empty(prior.size, np.intp), np.empty(prior.size, np.intp), 0
+    for j in range(prior.shape[1]):
+        seen = False
+        for level in range(len(prior)):
+            if prior[level, j] > 0:
+                features[count], levels[count] = j, level
+                count, seen = count + seen, True
+    return features[:count], levels[:count]
 
 
 @kernel
@@ -232,9 +251,9 @@ def _draw(
 
 @kernel
 def _natural(
-    log_odds: np.ndarray, allowed: np.ndarray, features: np.ndarray, levels: np.ndarray
+    log_odds: np.ndarray, prior: np.ndarray, features: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
-    p, n_levels = allowed.shape
+    n_levels, p = prior.shape
     natural = np.zeros((len(log_odds), n_levels, p))
     logits = np.empty((p, n_levels))
     for c in range(len(log_odds)):
@@ -242,7 +261,7 @@ def _natural(
             natural[c, levels[free], features[free]] = log_odds[c, free]
         for j in range(p):
             for level in range(n_levels):
-                logits[j, level] = natural[c, level, j] if allowed[j, level] else -np.inf
+                logits[j, level] = natural[c, level, j] if prior[level, j] > 0 else -np.inf
         log_totals = normalise(logits)
         for level in range(n_levels):
             for j in range(p):

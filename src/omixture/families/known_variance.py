@@ -112,19 +112,19 @@ class KnownVarianceNormal(RealFamily):
     def declare(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import Standardised, held
+        from omixture.families.transforms import Standardised, constant
 
         transform = Standardised(self.centre, self.scale)
         declare(
-            "mean", pm.Normal, held(self.mean), held(np.sqrt(self.mean_variance)), default_transform=transform
+            "mean", pm.Normal, constant(self.mean), constant(np.sqrt(self.mean_variance)), default_transform=transform
         )
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
         mean = variables["mean"]
-        return self._symbolic_normal(mean, mean.ones_like() / held(self.variance), x, observed)
+        return self._symbolic_normal(mean, mean.ones_like() / constant(self.variance), x, observed)
 
 
 @formula

@@ -177,17 +177,17 @@ class NegativeBinomial(ExposureFamily):
     def declare(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
-        declare("probability", pm.Beta, held(self.a), held(self.b))
+        declare("probability", pm.Beta, constant(self.a), constant(self.b))
 
     @override
     def declare_nonconjugate(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
-        declare("size", pm.LogNormal, held(np.log(self.size)), held(self.size_sigma))
+        declare("size", pm.LogNormal, constant(np.log(self.size)), constant(self.size_sigma))
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:

@@ -16,8 +16,8 @@ from omixture.errors import InputError
 from omixture.families.base import Declare, Prior, Values, column_moments
 from omixture.families.real import RealFamily
 from omixture.numerics.components import count_factors
-from omixture.numerics.jit import boxed, formula, kernel
-from omixture.numerics.random import draw_log_gamma
+from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import LOG_2PI, digamma, exp, gammaln, log, log_rising
 
 
@@ -99,6 +99,14 @@ class Normal(RealFamily):
     def natural(self, *values: np.ndarray) -> np.ndarray:
         return _natural(*values)
 
+    @staticmethod
+    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw the values, and return their natural coefficients."""
+        mean, log_precision = _draw(box, totals, prior)
+        put(out, mean.ravel())
+        put(out[mean.size :], log_precision.ravel())
+        return _natural(mean, log_precision)
+
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
         mean, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
@@ -150,18 +158,18 @@ class Normal(RealFamily):
     def declare(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import ScaledLog, Standardised, held
+        from omixture.families.transforms import ScaledLog, Standardised, constant
 
         precision = declare(
             "precision",
             pm.Gamma,
-            held(self.shape),
-            held(self.rate),
+            constant(self.shape),
+            constant(self.rate),
             default_transform=ScaledLog(self.scale**-2),
         )
-        sigma = (held(self.mean_weight) * precision) ** -0.5
+        sigma = (constant(self.mean_weight) * precision) ** -0.5
         declare(
-            "mean", pm.Normal, held(self.mean), sigma, default_transform=Standardised(self.centre, self.scale)
+            "mean", pm.Normal, constant(self.mean), sigma, default_transform=Standardised(self.centre, self.scale)
         )
 
     @override
@@ -195,10 +203,13 @@ def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
 @kernel
 def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rng, (k, _, p) = box[0], totals.shape
-    means, log_precisions = np.empty((k, p)), np.empty((k, p))
+    means, shapes = np.empty((k, p)), np.empty((k, p))
     for c in range(k):
         for j in range(p):
-            log_precisions[c, j] = draw_log_gamma(rng, _posterior(totals, prior, c, j)[2])
+            shapes[c, j] = _posterior(totals, prior, c, j)[2]
+    log_precisions = draw_log_gammas(box, shapes)
+    for c in range(k):
+        for j in range(p):
             means[c, j] = rng.standard_normal()
         for j in range(p):  # Apart from the generator's calls, this loop vectorises.
             mean, weight, _, rate = _posterior(totals, prior, c, j)

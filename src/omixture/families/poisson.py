@@ -111,9 +111,9 @@ class Poisson(ExposureFamily):
     def declare(self, declare: Declare) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
-        declare("rate", pm.Gamma, held(self.shape), held(self.rate))
+        declare("rate", pm.Gamma, constant(self.shape), constant(self.rate))
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:

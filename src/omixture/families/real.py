@@ -43,9 +43,9 @@ class RealFamily(Family):
     def _symbolic_normal(self, mean: Any, precision: Any, x: Any, observed: Any) -> Any:
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import held
+        from omixture.families.transforms import constant
 
-        centre = held(self.centre)
+        centre = constant(self.centre)
         x, mean = (x - centre) * observed, mean - centre
-        constant = (pt.log(precision / (2 * np.pi)) - precision * mean**2) / 2
-        return observed @ constant.T + x @ (precision * mean).T - x**2 @ precision.T / 2
+        at_zero = (pt.log(precision / (2 * np.pi)) - precision * mean**2) / 2
+        return observed @ at_zero.T + x @ (precision * mean).T - x**2 @ precision.T / 2

@@ -17,6 +17,11 @@ def held(array: Any) -> Any:
     return pytensor.shared(array, shape=array.shape, borrow=True)
 
 
+def constant(array: Any) -> Any:
+    """Put a prior in the graph. PyMC would take a held one for data that may have changed."""
+    return pt.constant(np.asarray(array, dtype=float))
+
+
 class Standardised(Transform):
     """variable = centre + scale * value."""
 
@@ -24,7 +29,7 @@ class Standardised(Transform):
     ndim_supp = 0
 
     def __init__(self, centre: Any, scale: Any) -> None:
-        self.centre, self.scale = pt.constant(centre, dtype="float64"), pt.constant(scale)
+        self.centre, self.scale = constant(centre), constant(scale)
 
     @override
     def forward(self, value: Any, *inputs: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from omixture.families.base import Values
 from omixture.joint import Joint
 from omixture.moves.gibbs import prevalence_conditional
-from omixture.numerics.jit import append, boxed, inline, kernel, list_of
+from omixture.numerics.jit import boxed, inline, kernel, typed_list
 from omixture.numerics.random import draw_index
 
 
@@ -33,10 +33,7 @@ def partition(
     terms = [term for model, values in joint.paired(augmented) if (term := model.term(labels, values))]
     if not terms:
         return None
-    listed = list_of(terms[0])
-    for term in terms[1:]:
-        append(listed, term)
-    return Partition(labels.copy(), prevalence_conditional(joint.alpha, labels), listed, float(power))
+    return Partition(labels.copy(), prevalence_conditional(joint.alpha, labels), typed_list(terms), float(power))
 
 
 def redraw_labels(rng: np.random.Generator, partition: Partition) -> None:

@@ -26,7 +26,7 @@ class Assignment(NamedTuple):
 
     probabilities: np.ndarray
     log_density: np.ndarray
-    data_logp: float
+    data_logp: Any
 
 
 def sweep(rng: np.random.Generator, joint: Joint, state: State) -> tuple[State, Assignment]:
@@ -51,7 +51,7 @@ def complete_sweep(
 
 def draw_prevalence(rng: np.random.Generator, alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Draw pi | z ~ Dirichlet(alpha + counts), in log space."""
-    return _draw_prevalence(boxed(rng), alpha, labels)
+    return prevalence_kernel(boxed(rng), alpha, labels)
 
 
 def assign(joint: Joint, prevalence: np.ndarray, log_likelihood: np.ndarray) -> Assignment:
@@ -62,7 +62,7 @@ def assign(joint: Joint, prevalence: np.ndarray, log_likelihood: np.ndarray) -> 
     FitError
         If some sample has no positive weight.
     """
-    log_density, total = _assign(prevalence, log_likelihood)
+    log_density, total = assign_kernel(prevalence, log_likelihood)
     if not -np.inf < total < np.inf:
         raise unexplained(joint, int(np.argmin(np.isfinite(log_density))))
     return Assignment(log_likelihood, log_density, total)
@@ -78,7 +78,7 @@ def unexplained(joint: Joint, sample: int) -> FitError:
 
 def draw_labels(rng: np.random.Generator, probabilities: np.ndarray) -> np.ndarray:
     """Draw each z_i from its row of probabilities."""
-    return _draw_labels(boxed(rng), probabilities)
+    return labels_kernel(boxed(rng), probabilities)
 
 
 @kernel
@@ -93,7 +93,8 @@ def prevalence_conditional(alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _draw_prevalence(box: Any, alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def prevalence_kernel(box: Any, alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Do the work of `draw_prevalence`."""
     rng, log_gammas = box[0], prevalence_conditional(alpha, labels)
     for c in range(len(alpha)):
         log_gammas[c] = draw_log_gamma(rng, log_gammas[c])
@@ -117,7 +118,8 @@ def log_prevalence(prevalence: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _assign(prevalence: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+def assign_kernel(prevalence: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Do the work of `assign`."""
     log_pi = log_prevalence(prevalence)
     for i in range(len(weights)):
         for c in range(len(log_pi)):
@@ -127,7 +129,8 @@ def _assign(prevalence: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, fl
 
 
 @kernel
-def _draw_labels(box: Any, probabilities: np.ndarray) -> np.ndarray:
+def labels_kernel(box: Any, probabilities: np.ndarray) -> np.ndarray:
+    """Do the work of `draw_labels`."""
     rng, labels = box[0], np.empty(len(probabilities), np.intp)
     for i in range(len(labels)):
         labels[i] = draw_index(rng, probabilities[i])

@@ -60,8 +60,9 @@ class Ladder:
     rungs
         The number of replicas.
     warm_up
-        Sweeps during which the powers are tuned. For the first half of them the factor scores stay
-        as they started, so that the labels can explore before the scores adapt to one partition.
+        Sweeps during which the powers are tuned. In the first half the labels explore under factor
+        scores that favour no partition. In the second, all replicas share the coldest one's scores
+        while its loadings settle. Neither half leaves the posterior invariant; every later sweep does.
 
     Attributes
     ----------
@@ -81,10 +82,15 @@ class Ladder:
 
     def sweep(self, rng: np.random.Generator, joint: Joint, state: State) -> tuple[State, gibbs.Assignment]:
         """Move every replica, swap neighbours, and complete the coldest by a Gibbs sweep."""
-        augmented = gibbs.augment(rng, joint, state)
-        self.replicas = self.replicas or [Replica(state.labels, augmented) for _ in self.powers]
-        if self.sweeps >= self.warm_up // 2:
-            self.replicas[0].labels, self.replicas[0].augmented = state.labels, augmented
+        exploring = self.sweeps < self.warm_up // 2
+        if not self.replicas:
+            neutral = [model.label_free(values) for model, values in joint.paired(state.profiles)]
+            first = neutral if exploring else gibbs.augment(rng, joint, state)
+            self.replicas = [Replica(state.labels, first) for _ in self.powers]
+        if not exploring:
+            self.replicas[0].labels, augmented = state.labels, gibbs.augment(rng, joint, state)
+            for replica in self.replicas if self.sweeps < self.warm_up else self.replicas[:1]:
+                replica.augmented = augmented
 
         evidence = np.zeros((len(self.powers), len(self.powers)))
         for rung, (replica, power) in enumerate(zip(self.replicas, self.powers, strict=True)):

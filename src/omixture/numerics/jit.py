@@ -1,11 +1,14 @@
-"""The three ways in which this package uses Numba."""
+"""How this package uses Numba."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
 from numba.typed import List
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
@@ -21,18 +24,45 @@ inline = njit(forceinline=True, **OPTIONS)
 formula = register_jitable(forceinline=True, **OPTIONS)
 
 
+@inline
+def put(target: np.ndarray, source: np.ndarray) -> None:
+    """Copy a vector. Slice assignment is several times slower, to run and to compile."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+def typed_list(items: Sequence[Any]) -> Any:
+    """Make a list that kernels can read. Numba's own constructor would compile afresh in every process."""
+    listed = _list_of(items[0])
+    for item in items[1:]:
+        _append(listed, item)
+    return listed
+
+
 @kernel
-def list_of(item: Any) -> Any:
-    """Start a typed list. Building one from Python would compile afresh in every process."""
+def _list_of(item: Any) -> Any:
     items = List()
     items.append(item)
     return items
 
 
 @kernel
-def append(items: Any, item: Any) -> None:
-    """Add to a typed list."""
+def _append(items: Any, item: Any) -> None:
     items.append(item)
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, offset: Any) -> Any:
+    """Ask the processor to start loading the memory this many bytes into an array. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read, and keep, as data.
+
+    return types.void(array, types.intp), generate
 
 
 @lru_cache(maxsize=32)
@@ -41,4 +71,4 @@ def boxed(rng: np.random.Generator) -> Any:
 
     Numba takes several microseconds to unpack a bare generator, on every call.
     """
-    return list_of(rng)
+    return _list_of(rng)

@@ -21,11 +21,23 @@ def draw_log_gamma(rng: np.random.Generator, shape: float) -> float:
 
 @kernel
 def draw_log_gammas(box: Any, shapes: np.ndarray) -> np.ndarray:
-    """Apply `draw_log_gamma` to an array."""
-    rng, flat = box[0], shapes.flatten()
+    """Draw an array of log Gamma variates.
+
+    One round of Marsaglia and Tsang's rejection method is made for all at once, so that it
+    vectorises. The few that it rejects, and those with small shapes, are then drawn singly.
+    """
+    rng, flat = box[0], shapes.ravel()
+    draws, exponentials = rng.standard_normal(len(flat)), rng.standard_exponential(len(flat))
     for i in range(len(flat)):
-        flat[i] = draw_log_gamma(rng, flat[i])
-    return flat.reshape(shapes.shape)
+        d, normal = flat[i] - 1 / 3, draws[i]
+        root = 1 + normal / np.sqrt(9 * d)
+        log_cube = 3 * log(root)
+        accepted = -exponentials[i] < normal**2 / 2 + d * (1 - root**3 + log_cube)
+        draws[i] = log(d) + log_cube if (flat[i] > 1) & (root > 0) & accepted else np.nan
+    for i in range(len(flat)):
+        if np.isnan(draws[i]):
+            draws[i] = draw_log_gamma(rng, flat[i])
+    return draws.reshape(shapes.shape)
 
 
 @inline

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 import warnings
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -32,8 +33,8 @@ class Diagnosis:
         What else was found.
     chains
         A row for each chain or, for a variational fit, each start.
-    parameters
-        ArviZ's R-hat, effective sample size and Monte Carlo error. Empty for a variational fit.
+    monitored
+        The series whose convergence is checked, each chains x draws. A variational fit has none.
     agreement
         The lowest adjusted Rand index between two chains' or starts' partitions; NaN if there is one.
     """
@@ -41,13 +42,18 @@ class Diagnosis:
     problems: list[str]
     notes: list[str]
     chains: pd.DataFrame
-    parameters: pd.DataFrame = field(default_factory=pd.DataFrame)
+    monitored: dict[str, np.ndarray] = field(default_factory=dict)
     agreement: float = np.nan
 
     @property
     def ok(self) -> bool:
         """Whether no problem was found."""
         return not self.problems
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """ArviZ's R-hat, effective sample size and Monte Carlo error for each monitored series."""
+        return _convergence(self.monitored, error=True)
 
     @property
     def verdict(self) -> str:
@@ -56,6 +62,11 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         items = [f"Problem: {text}" for text in self.problems] + self.notes
+        if len(table := self.parameters):
+            items.append(
+                f"Over {len(table)} quantities, R-hat is at most {table['r_hat'].max():.3f} and the effective "
+                f"sample size at least {table['ess_bulk'].min():,.0f}."
+            )
         lines = [textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ") for text in items]
         return "\n".join([self.verdict, *lines, "", self.chains.round(3).to_string()])
 
@@ -128,29 +139,33 @@ def _sampled(draws: Draws) -> Diagnosis:
             f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}. {remedy}"
         )
 
-    parameters = _convergence(draws)
-    problems += _slow_mixing(parameters)
+    monitored = _monitored(draws) if n_draws >= 8 else {}
+    problems += _slow_mixing(monitored)
     if n_chains > 1:
         notes.append(
             f"{n_chains} chains agree on the partition at {agreement:.2f} or more (adjusted Rand index)."
         )
     else:
         notes.append("With one chain, other modes cannot be seen and R-hat compares only its two halves.")
-    if len(parameters):
-        notes.append(
-            f"Over {len(parameters)} quantities, R-hat is at most {parameters['r_hat'].max():.3f} and the "
-            f"effective sample size at least {parameters['ess_bulk'].min():,.0f}."
-        )
     if "round_trips" in chains and not chains["round_trips"].any():
         notes.append(
             "No replica made a round trip of the ladder, so the modes' relative weights are not established."
         )
-    return Diagnosis(problems, notes, chains, parameters, float(agreement))
+    return Diagnosis(problems, notes, chains, monitored, float(agreement))
 
 
-def _slow_mixing(parameters: pd.DataFrame) -> list[str]:
-    if parameters.empty:
+def _slow_mixing(monitored: dict[str, np.ndarray]) -> list[str]:
+    if not monitored:
         return ["There are too few draws to check. Take a few hundred."]
+    # Ranking a long chain takes as long as drawing it. A series that passes easily when thinned is spared that.
+    quick = _convergence({name: series[:, evenly(series.shape[1], 2 * MIN_ESS)] for name, series in monitored.items()})
+    doubtful = quick[~((quick["r_hat"] < (1 + MAX_R_HAT) / 2) & (quick["ess_bulk"] > MIN_ESS))]
+    names = doubtful.sort_values("ess_bulk").index
+    return _failures({name: monitored[name] for name in names[:2]}) or _failures({name: monitored[name] for name in names[2:]})
+
+
+def _failures(series: dict[str, np.ndarray]) -> list[str]:
+    parameters = _convergence(series)
     found, r_hat, ess = [], parameters["r_hat"], parameters["ess_bulk"]
     if (r_hat > MAX_R_HAT).any():
         found.append(f"R-hat is {r_hat.max():.2f} for {r_hat.idxmax()}, above {MAX_R_HAT}")
@@ -181,21 +196,17 @@ def _monitored(draws: Draws) -> dict[str, np.ndarray]:
     return {name: values for name, values in series.items() if np.ptp(values) > 0}
 
 
-def _convergence(draws: Draws) -> pd.DataFrame:
+def _convergence(series: dict[str, np.ndarray], error: bool = False) -> pd.DataFrame:
     from arviz_stats.base import array_stats
 
-    series = _monitored(draws)
-    if draws.idata["posterior"].sizes["draw"] < 8 or not series:
+    if not series:
         return pd.DataFrame(columns=["r_hat", "ess_bulk", "mcse_mean"], dtype=float)
     stacked = np.array(list(series.values()))
     half = stacked.shape[2] // 2
     compared = stacked if stacked.shape[1] > 1 else stacked[:, 0, : 2 * half].reshape(-1, 2, half)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        columns = {
-            "r_hat": array_stats.rhat(compared),
-            "ess_bulk": array_stats.ess(stacked, method="bulk"),
-            "mcse_mean": array_stats.mcse(stacked),
-        }
+        columns = {"r_hat": array_stats.rhat(compared), "ess_bulk": array_stats.ess(stacked, method="bulk")}
+        columns |= {"mcse_mean": array_stats.mcse(stacked)} if error else {}
     return pd.DataFrame(columns, index=pd.Index(series, name="quantity"))
 
 

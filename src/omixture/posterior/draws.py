@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,8 @@ import xarray as xr
 from omixture.joint import Joint, State
 from omixture.names import coordinates, observed_name
 from omixture.posterior.agreement import group_chains, mean_distance
-from omixture.posterior.recorder import Chain, reordered_state
-from omixture.posterior.relabel import best_order, by_size
+from omixture.posterior.recorder import BATCH_BYTES, Chain, reordered_state
+from omixture.posterior.relabel import best_order, by_size, renumber
 from omixture.profiles.scope import full_dims
 
 #: Seconds of passes over the data, by `Joint.costs`, that one summary may spend.
@@ -112,7 +113,7 @@ def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any]) -> Dra
         for name, own in dims.items()
     }
     statistics = {
-        name: np.array([chain.statistics.pop(name)[:length] for chain in chains])
+        name: _join((chain.statistics.pop(name)[:length] for chain in chains), len(chains))
         for name in list(chains[0].statistics)
     }
     groups: dict[str, dict] = {
@@ -155,22 +156,28 @@ def _drift(labels: np.ndarray, k: int) -> float:
     return mean_distance(*(np.stack([(half == c).mean(axis=0) for c in range(k)], axis=1) for half in halves))
 
 
-def _stack(
-    chains: list[Chain], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int
-) -> np.ndarray:
+def _stack(chains: list[Chain], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int) -> np.ndarray:
     """Move a variable out of the chains one at a time, so that it is never held twice."""
-    first = chains[0].posterior[name]
-    stacked = np.empty((len(chains), length, *first.shape[1:]), first.dtype)
-    del first
-    for chain, order, out in zip(chains, orders, stacked, strict=True):
+
+    def renumbered(chain: Chain, order: np.ndarray) -> np.ndarray:
         array = chain.posterior.pop(name)[:length]
-        if name == "z":
-            np.take(np.argsort(order).astype(array.dtype), array, out=out, mode="clip")
-        elif dims[0] == "cluster":
-            np.take(array, order, axis=1, out=out, mode="clip")
-        else:
+        if dims[0] in ("cluster", "obs") and (order != np.arange(len(order))).any():
+            for part in np.array_split(array, 1 + array.nbytes // BATCH_BYTES):
+                part[:] = renumber(part, np.tile(order, (len(part), 1))) if name == "z" else part[:, order]
+        return array
+
+    return _join((renumbered(chain, order) for chain, order in zip(chains, orders, strict=True)), len(chains))
+
+
+def _join(arrays: Iterator[np.ndarray], count: int) -> np.ndarray:
+    joined = next(arrays)[None]
+    if count > 1:
+        joined, first = np.empty((count, *joined.shape[1:]), joined.dtype), joined
+        joined[:1] = first
+        del first
+        for out, array in zip(joined[1:], arrays, strict=True):
             out[:] = array
-    return stacked
+    return joined
 
 
 def _labelled(variables: dict, coords: dict[str, Any]) -> xr.Dataset:

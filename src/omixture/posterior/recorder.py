@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,34 @@ class Chain(NamedTuple):
     states: list[State]
 
 
+class Batch(NamedTuple):
+    """Consecutive draws, with every array stacked on a first axis."""
+
+    states: State
+    assignments: Assignment | None
+    statistics: dict[str, np.ndarray]
+
+    def state(self, draw: int) -> State:
+        """Copy out one draw."""
+        labels, prevalence, profiles = self.states
+        values = [{name: array[draw, ...].copy() for name, array in block.items()} for block in profiles]
+        return State(labels[draw].copy(), prevalence[draw].copy(), values)
+
+
+def stack(draws: Sequence[tuple[State, Assignment | None, dict[str, Any]]]) -> Batch:
+    """Make a batch from each draw's state, label conditional and statistics."""
+
+    def stacked(items: Any) -> Any:
+        if isinstance(first := items[0], dict):
+            return {name: stacked([item[name] for item in items]) for name in first}
+        if isinstance(first, tuple | list):
+            parts = [stacked(part) for part in zip(*items, strict=True)]
+            return type(first)(*parts) if hasattr(first, "_fields") else parts
+        return None if first is None else np.asarray(first)[None] if len(items) == 1 else np.array(items)
+
+    return Batch(*stacked(draws))
+
+
 def label_type(k: int) -> type:
     """Return a small integer type that holds k labels."""
     return np.int8 if k <= 127 else np.int32
@@ -49,6 +78,17 @@ def bytes_per_draw(joint: Joint, pointwise: bool = True) -> int:
         sizes = {"cluster": joint.k} | {dim: len(labels) for dim, labels in model.coordinates.items()}
         total += 8 * sum(int(np.prod([sizes[dim] for dim in dims])) for dims in model.reported.values())
     return total
+
+
+def state_bytes(joint: Joint) -> int:
+    """Return roughly the size of one whole state."""
+    loadings = sum(model.n_features * len(model.coordinates.get("factor", ())) for model in joint.blocks)
+    return bytes_per_draw(joint) + 8 * loadings
+
+
+def batch_size(joint: Joint) -> int:
+    """Return how many draws to process at once."""
+    return max(BATCH_BYTES // (state_bytes(joint) + 8 * joint.n * joint.k), 1)
 
 
 class Recorder:
@@ -72,74 +112,47 @@ class Recorder:
     def __init__(
         self, joint: Joint, draws: int, chains: int = 1, membership: np.ndarray | None = None
     ) -> None:
-        self.joint, self.draws, self.chains, self.membership = joint, draws, chains, membership
+        self.joint, self.draws, self.membership = joint, draws, membership
         self.posterior: dict[str, np.ndarray] = {}
         self.statistics: dict[str, np.ndarray] = {}
         self.states: list[State] = []
         self.total = np.zeros((joint.n, joint.k))
         self.stored = 0
-        self._pending: list[tuple[State, Assignment | None, dict[str, Any]]] = []
-        self._batch = 0
+        kept = -(-np.clip(STATE_BYTES // state_bytes(joint), FEWEST_STATES, MOST_STATES) // chains)
+        self.spacing = -(-draws // kept)
 
-    def add(self, state: State, assignment: Assignment | None, statistics: dict[str, Any]) -> None:
-        """Take a draw. Its arrays must not be changed afterwards."""
-        if not self._batch:
-            size = state.labels.nbytes + sum(v.nbytes for values in state.profiles for v in values.values())
-            self._batch = max(BATCH_BYTES // (size + self.total.nbytes), 1)
-            kept = -(-np.clip(STATE_BYTES // size, FEWEST_STATES, MOST_STATES) // self.chains)
-            self._spacing = max(self.draws // kept, 1)
-        self._pending.append((state, assignment, statistics))
-        if len(self._pending) >= self._batch:
-            self._flush()
-
-    def finish(self) -> Chain:
-        """Return what has been recorded."""
-        self._flush()
-        posterior, statistics = (
-            {name: array[: self.stored] for name, array in arrays.items()}
-            for arrays in (self.posterior, self.statistics)
-        )
-        mean = self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)
-        return Chain(posterior, statistics, mean if self.membership is None else self.membership, self.states)
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if not pending:
-            return
-        states, assignments, statistics = zip(*pending, strict=True)
-        labels, k = np.array([state.labels for state in states]), self.joint.k
-        if self.membership is None:
+    def add(self, batch: Batch) -> None:
+        """Relabel and store some draws."""
+        (labels, free, profiles), k = batch.states, self.joint.k
+        orders = np.tile(np.arange(k), (len(labels), 1))
+        if self.membership is None and batch.assignments:
             orders = match_draws(labels, self.total if self.stored else settle_reference(labels, k))
-            _add_reordered(
-                np.array([assignment.probabilities for assignment in assignments]), orders, self.total
-            )
-        else:
-            orders = np.tile(np.arange(k), (len(labels), 1))
+            _add_reordered(batch.assignments.probabilities, orders, self.total)
 
-        free = np.array([state.prevalence for state in states])
         pi = np.column_stack([free, -free.sum(axis=1)])
         normalise(pi)
         self._store(self.posterior, "pi", reorder(pi, orders))
         self._store(self.posterior, "z", renumber(labels, orders), label_type(k))
-        for b, model in enumerate(self.joint.blocks):
-            values = {
-                name: np.array([state.profiles[b][name] for state in states])
-                for name in states[0].profiles[b]
-            }
-            variables = model.variables(
-                values | {name: reorder(values[name], orders) for name in model.per_cluster}
-            )
+        for model, values in self.joint.paired(profiles):
+            variables = model.variables(values | {name: reorder(values[name], orders) for name in model.per_cluster})
             for name in model.reported:
                 self._store(self.posterior, f"{model.name}_{name}", variables[name])
-        for name in statistics[0]:
-            self._store(self.statistics, name, np.array([drawn[name] for drawn in statistics]))
-        if assignments[0] is not None:
-            self._store(
-                self.statistics, "log_density", np.array([drawn.log_density for drawn in assignments])
-            )
-        for draw in range(-self.stored % self._spacing, len(states), self._spacing):
-            self.states.append(reordered_state(self.joint, states[draw], orders[draw]))
-        self.stored += len(states)
+        pointwise = {"log_density": batch.assignments.log_density} if batch.assignments else {}
+        for name, array in (batch.statistics | pointwise).items():
+            self._store(self.statistics, name, array)
+
+        for draw in range(-self.stored % self.spacing, len(labels), self.spacing):
+            self.states.append(reordered_state(self.joint, batch.state(draw), orders[draw]))
+        self.stored += len(labels)  # Last, so that Ctrl-C cannot leave half a batch counted.
+
+    def finish(self) -> Chain:
+        """Return what has been recorded."""
+        posterior, statistics = (
+            {name: array[: self.stored] for name, array in arrays.items()} for arrays in (self.posterior, self.statistics)
+        )
+        self.posterior, self.statistics = {}, {}
+        mean = self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)
+        return Chain(posterior, statistics, mean if self.membership is None else self.membership, self.states)
 
     def _store(self, arrays: dict[str, np.ndarray], name: str, batch: np.ndarray, dtype: Any = None) -> None:
         if name not in arrays:

@@ -140,6 +140,10 @@ class BlockModel(ABC):
     def log_evidence(self, labels: np.ndarray, augmented: Values, powers: np.ndarray) -> np.ndarray:
         """Return the log Bayes factor of these labels against one cluster, tempered by each power."""
 
+    def label_free(self, values: Values) -> Values:
+        """Add the latent variables' best guess from the data alone, in place of `augment`'s draw."""
+        return values
+
     def reheat(self, rng: np.random.Generator, labels: np.ndarray, augmented: Values, power: float) -> Values:
         """Draw whatever `log_evidence` sums out, at this power."""
         return augmented

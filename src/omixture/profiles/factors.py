@@ -138,6 +138,11 @@ class Factors(BlockModel):
             "scores": scores.own + apply(scores.root.mT, pulled + rng.standard_normal(pulled.shape))
         }
 
+    @override
+    def label_free(self, values: Values) -> Values:
+        scores = self._scores(values)
+        return values | {"scores": scores.own + scores.covariance @ scores.linear.mean(axis=0)}
+
     @cached_property
     def _pooled_totals(self) -> np.ndarray:
         return self.design.totals(np.ones((len(self.samples), 1)))

@@ -1,6 +1,5 @@
 """Steps that draw all of a mixture's variables at once. `Mixture.fit` runs these."""
 
-from copy import deepcopy
 from functools import cached_property
 from typing import Any, override
 
@@ -31,8 +30,6 @@ class GibbsStep(MixtureStep):
 
     name = "gibbs"
     stats_dtypes_shapes = {"data_logp": (np.float64, [])}  # noqa: RUF012
-    #: Set by `fit`: always start afresh, and pass each draw's label probabilities with its statistics.
-    for_fit = False
 
     def __init__(self, *, model: pm.Model | None = None, thin: int = 1, rng: Any = None) -> None:
         model = pm.modelcontext(model)
@@ -40,12 +37,6 @@ class GibbsStep(MixtureStep):
         names = ["z", layout.prevalence, *(name for block in layout.profiles for name in block.values())]
         self.require_conjugate(model, names, "the mixture's variables")
         super().__init__(model, names, rng)
-
-    @override
-    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
-        super().setup_chain(rng, tune, draws)
-        self.state: State | None = None
-        self._may_restart &= not self.for_fit
 
     def sweep(self, state: State) -> tuple[State, gibbs.Assignment]:
         """Draw every unknown once."""
@@ -55,17 +46,16 @@ class GibbsStep(MixtureStep):
         """Describe the latest draw."""
         return {"data_logp": assignment.data_logp}
 
-    @override
-    def advance(self, point: Point) -> Result:
-        if not self.for_fit:
-            self.state = self.layout.read(point)
-        # Under `fit` no other step touches the point, so the last state can be kept, with its caches.
-        state = self.state or self.layout.start(self.rng)
+    def draw(self, state: State) -> tuple[State, gibbs.Assignment, dict[str, Any]]:
+        """Make the sweeps of one draw."""
         for _ in range(self.thin):
             state, assignment = self.sweep(state)
-        self.state, statistics = state, self.statistics(assignment)
-        if self.for_fit:
-            statistics["assignment"] = assignment
+        return state, assignment, self.statistics(assignment)
+
+    @override
+    def advance(self, point: Point) -> Result:
+        # With several cores the point is a buffer that PyMC overwrites, and replicas outlive a step.
+        state, _, statistics = self.draw(self.layout.read({name: value.copy() for name, value in point.items()}))
         return self.layout.write(point, state), [statistics]
 
 
@@ -126,9 +116,7 @@ class TemperedStep(CollapsedStep):
 
     @override
     def _move(self, state: State) -> tuple[State, gibbs.Assignment]:
-        # With several cores the point is a buffer that PyMC overwrites, and replicas outlive a step.
-        kept = state if self.for_fit else deepcopy(state)
-        return self.ladder.sweep(self.rng, self.joint, kept)
+        return self.ladder.sweep(self.rng, self.joint, state)
 
     @override
     def statistics(self, assignment: gibbs.Assignment) -> dict[str, Any]:
