@@ -16,6 +16,8 @@ from omixture.joint import Joint, State
 from omixture.moves import collapsed, gibbs
 
 RUNGS = 12
+#: The share of swaps that a tuned ladder may reject.
+MOST_REJECTED = 0.6
 
 
 def collapsed_moves(
@@ -53,7 +55,7 @@ class Replica:
 
 
 class Ladder:
-    """The replicas of one chain, and the powers of their rungs, from 1 down to 0.
+    """The replicas of one chain, and the powers of their rungs, from 1 down towards 0.
 
     Parameters
     ----------
@@ -67,7 +69,7 @@ class Ladder:
     Attributes
     ----------
     round_trips
-        How often a replica has gone from the posterior to the prior and back, since warm-up.
+        How often a replica has gone from the first rung to the last and back, since warm-up.
     swap_rate
         The mean acceptance probability of the last sweep's neighbouring pairs.
     """
@@ -80,14 +82,18 @@ class Ladder:
         self.swap_rate = 0.0
         self._rejections: list[np.ndarray] = []
 
+    @property
+    def exploring(self) -> bool:
+        """Whether this is the first half of the warm-up."""
+        return self.sweeps < self.warm_up // 2
+
     def sweep(self, rng: np.random.Generator, joint: Joint, state: State) -> tuple[State, gibbs.Assignment]:
         """Move every replica, swap neighbours, and complete the coldest by a Gibbs sweep."""
-        exploring = self.sweeps < self.warm_up // 2
         if not self.replicas:
             neutral = [model.label_free(values) for model, values in joint.paired(state.profiles)]
-            first = neutral if exploring else gibbs.augment(rng, joint, state)
+            first = neutral if self.exploring else gibbs.augment(rng, joint, state)
             self.replicas = [Replica(state.labels, first) for _ in self.powers]
-        if not exploring:
+        if not self.exploring:
             self.replicas[0].labels, augmented = state.labels, gibbs.augment(rng, joint, state)
             for replica in self.replicas if self.sweeps < self.warm_up else self.replicas[:1]:
                 replica.augmented = augmented
@@ -123,12 +129,14 @@ class Ladder:
     def _tune(self, rejection: np.ndarray) -> None:
         """Space the rungs so that every pair is rejected equally often, in rounds that grow longer."""
         self._rejections.append(rejection)
-        if len(self._rejections) < 4 + self.sweeps / 4:
+        if len(self._rejections) < 4 + self.sweeps / 10:
             return
         # The floor keeps rungs apart where every swap is accepted.
         barrier = np.append(0, np.cumsum(np.mean(self._rejections, axis=0) + 0.01))
         self._rejections = []
+        # Once the labels have explored, a short ladder that is connected serves better than a long one that is not.
+        reach = barrier[-1] if self.exploring else min(barrier[-1], MOST_REJECTED * (len(barrier) - 1))
         # Powers span orders of magnitude, so they are interpolated on a log scale that reaches zero.
         offset = self.powers[-2] / 2
-        spaced = np.interp(np.linspace(0, barrier[-1], len(barrier)), barrier, np.log(self.powers + offset))
-        self.powers[1:-1] = np.exp(spaced[1:-1]) - offset
+        spaced = np.interp(np.linspace(0, reach, len(barrier)), barrier, np.log(self.powers + offset))
+        self.powers[1:] = np.maximum(np.exp(spaced[1:]) - offset, 0)

@@ -11,7 +11,7 @@ import numpy as np
 from omixture.designs import PowerDesign
 from omixture.families.base import Values
 from omixture.families.normal import Normal
-from omixture.numerics.components import principal_components
+from omixture.numerics.components import principal_components, standardised
 from omixture.numerics.linalg import apply, inverse_roots, log_diagonals, masked_sums, outer_products
 from omixture.numerics.special import LOG_2PI
 from omixture.profiles import inclusion, latent, regression, rescaling
@@ -247,19 +247,17 @@ class Factors(BlockModel):
         found, variances = super()._find_components(count)
         if len(variances) == 0:
             return found, variances
-        family = replace(self.family, factors=len(variances))
-        single, everyone = (
-            replace(self, family=family, k=1, weight=1).sharing_data(self),
-            np.ones((len(self.samples), 1)),
-        )
+        single = replace(self, family=replace(self.family, factors=len(variances)), k=1, weight=1).sharing_data(self)
+        everyone = np.ones((len(self.samples), 1))
         q = single.update(single._starting_statistics(everyone[self.block.rows], found, variances))
         for _ in range(REFINEMENTS):
             scores = single.add_expected_log_likelihood(q, np.zeros_like(everyone))
             q = single.update(single.statistics(everyone, scores), q)
-        means = scores.own + scores.covariance @ scores.linear[0]
-        whitened = (means - means.mean(axis=0)) @ inverse_roots(scores.covariance.mean(axis=0)[None])[0].T
-        found, signal = principal_components(whitened, count)
-        return found, (1 + signal) * self.n_features / (self.n_features + signal.sum())
+        basis, _ = principal_components(standardised(scores.own + scores.covariance @ scores.linear[0]), count)
+        # Ranked by variance explained, a spare factor that has fixed on one feature comes last.
+        correlations = standardised(self.design.columns(np.arange(self.n_features))).T @ basis / len(basis)
+        _, singular, rotation = np.linalg.svd(correlations, full_matrices=False)
+        return basis @ rotation.T, singular**2
 
     @override
     def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
