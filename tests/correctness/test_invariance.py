@@ -238,7 +238,7 @@ def score_means_have_the_wrong_prior(patch):
 
 def collapsed_move_is_tempered(patch):
     def move(rng, partition):
-        collapsed.split_or_merge(rng, partition._replace(power=0.2))
+        collapsed.redraw_labels(rng, partition._replace(power=0.05))
 
     return Problem("Poisson"), labels_only_by(move)
 

@@ -15,7 +15,7 @@ from tiny import EVERY, FACTORS, LEVEL, PLAIN, SELECTED, WEIGHTED, WEIGHTED_FACT
 import omixture as om
 from omixture import verify
 from omixture.families import FAMILIES
-from omixture.moves import collapsed, gibbs
+from omixture.moves import collapsed, compiled, gibbs
 from omixture.numerics import linalg
 from omixture.numerics import special as fast
 from omixture.numerics.jit import boxed
@@ -192,6 +192,23 @@ def test_score_marginal_by_the_chain_rule():
     members = np.eye(3)[labels]
     found = latent.Posterior(members.sum(axis=0), members.T @ scores, scores.T @ scores).log_marginal
     assert found == pytest.approx(expected)
+
+
+@over(
+    [
+        problem
+        for problem in PLAIN + WEIGHTED
+        if not problem.select and problem.examples["x"].family.compiled_update
+    ]
+)
+def test_compiled_sweeps_give_the_same_chain(problem):
+    joint, state = problem.joint, problem.start(np.random.default_rng(0))
+    drawn, assignments = compiled.Sweeper(joint).run(np.random.default_rng(1), state, 50, 2)
+    rng = np.random.default_rng(1)
+    for labels, log_density in zip(drawn.labels, assignments.log_density, strict=True):
+        state, assignment = gibbs.sweep(rng, joint, gibbs.sweep(rng, joint, state)[0])
+        assert list(labels) == list(state.labels)
+        assert_allclose(log_density, assignment.log_density, atol=1e-9)
 
 
 @over(PLAIN)
