@@ -15,7 +15,9 @@ SWEEPS = {"small": 2000, "wide": 500, "tall": 200}
 
 
 def through_fit(model, sweeps):
-    model.fit("gibbs", draws=sweeps, tune=0, chains=1, cores=1, init="random", random_seed=0, progressbar=False)
+    model.fit(
+        "gibbs", draws=sweeps, tune=0, chains=1, cores=1, init="random", random_seed=0, progressbar=False
+    )
 
 
 def through_pymc(model, sweeps):
@@ -35,7 +37,10 @@ def gibbs():
     rows, rng = [], np.random.default_rng(0)
     for name, shape in WORKLOADS.items():
         real, binary, _ = simulate(*shape)
-        model, gappy = plain_model(real, binary, K), plain_model(with_gaps(real, rng), with_gaps(binary, rng), K)
+        model, gappy = (
+            plain_model(real, binary, K),
+            plain_model(with_gaps(real, rng), with_gaps(binary, rng), K),
+        )
         times = {
             "textbook": time_sampler(textbook, real, binary, K, max(SWEEPS[name] // 50, 4)),
             "expert": time_sampler(expert, real, binary, K, SWEEPS[name] // (10 if name == "tall" else 1)),
@@ -43,7 +48,10 @@ def gibbs():
             "fit, 30% missing": seconds_per_sweep(partial(through_fit, gappy), SWEEPS[name], 5),
             "pm.sample": seconds_per_sweep(partial(through_pymc, model), SWEEPS[name]),
         }
-        ratios = {"expert / fit": times["expert"] / times["fit"], "missing / complete": times["fit, 30% missing"] / times["fit"]}
+        ratios = {
+            "expert / fit": times["expert"] / times["fit"],
+            "missing / complete": times["fit, 30% missing"] / times["fit"],
+        }
         rows.append({"workload": name} | {key: 1e3 * value for key, value in times.items()} | ratios)
     show("Milliseconds a Gibbs sweep, storing the draws", rows)
 
@@ -63,7 +71,9 @@ def ascent():
 
     def stepmix(x, real, iterations):
         parts = {"real": ("gaussian_diag", real), "binary": ("bernoulli", x.shape[1] - real)}
-        measurement = {name: {"model": model, "n_columns": columns} for name, (model, columns) in parts.items()}
+        measurement = {
+            name: {"model": model, "n_columns": columns} for name, (model, columns) in parts.items()
+        }
         options = {"abs_tol": 0, "rel_tol": 0, "progress_bar": 0, "verbose": 0, "random_state": 0}
         StepMix(K, measurement=measurement, max_iter=iterations, **options).fit(x)
 
@@ -79,5 +89,9 @@ def ascent():
         }
         times = {key: 1e3 * seconds_per_sweep(run, 10) for key, run in runs.items()}
         peer = min(times["StepMix"], times["scikit-learn"])
-        rows.append({"workload": name} | times | {"peer / plain": peer / times["plain model"], "peer / default": peer / times["default model"]})
+        rows.append(
+            {"workload": name}
+            | times
+            | {"peer / plain": peer / times["plain model"], "peer / default": peer / times["default model"]}
+        )
     show("Milliseconds an iteration, over the first ten from a random start", rows)

@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import omixture as om
-from omixture.posterior.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 
@@ -39,7 +40,7 @@ def test_cluster_numbers_and_row_order_play_no_part():
     idata = draws.idata.isel(cluster=backwards, obs=backwards)
     idata["posterior"] = idata["posterior"].to_dataset().assign_coords(cluster=[0, 1])
     joint = type(draws.joint)(draws.joint.samples[backwards], draws.joint.blocks, draws.joint.alpha)
-    found = fit.compare(om.Fit(Draws(joint, idata, draws.states, draws.settings)))
+    found = fit.compare(om.Fit(replace(draws, joint=joint, idata=idata)))
     assert (found.agreement, found.distance, found.matching.tolist()) == (1, 0, [1, 0])
     assert found.widths["ratio"].tolist() == [1, 1, 1]
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,6 @@ from sklearn.metrics import mutual_info_score
 
 import omixture as om
 from omixture.posterior import partition
-from omixture.posterior.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 
@@ -44,7 +44,7 @@ def test_only_the_leading_mode_is_summarised(fit):
     idata["membership"]["mode"].values[:] = [0, 1]
     z = idata["posterior"]["z"].values
     z[1] = 0
-    split = om.Fit(Draws(fit.draws.joint, idata, fit.draws.states, fit.draws.settings))
+    split = om.Fit(replace(fit.draws, idata=idata))
     np.testing.assert_allclose(split.similarity(), (z[0, :, :, None] == z[0, :, None]).mean(axis=0))
 
 

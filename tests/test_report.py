@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,7 +12,6 @@ import pandas as pd
 import pytest
 
 import omixture as om
-from omixture.posterior.draws import Draws
 from omixture.report.tables import write_clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
@@ -92,7 +92,7 @@ def test_a_block_with_another_partition_is_reported_at_the_top(tmp_path):
 def test_several_modes_and_an_interruption_are_shown(fit, tmp_path):
     idata = fit.idata.copy(deep=True)
     idata["membership"]["mode"].values[:] = [0, 1]
-    broken = om.Fit(Draws(fit.draws.joint, idata, fit.draws.states, fit.draws.settings | {"complete": False}))
+    broken = om.Fit(replace(fit.draws, idata=idata, settings=fit.draws.settings | {"complete": False}))
     text = report(broken, tmp_path / "report.html").text
     assert all(part in text for part in ("Do not trust", "found 2 modes", "interrupted and is incomplete"))
 

@@ -200,9 +200,10 @@ def _predict(options: argparse.Namespace) -> int:
     check_writable(options.out, options.overwrite)
     fit, paths, reading = om.load(options.fit), _paths(options.files), _reading(options)
     features: dict[str, set[str]] = {}
-    for model in fit.draws.joint.blocks:
-        features.setdefault(model.block.schema.table, set()).update(model.block.schema.features)
-    probabilities = fit.predict(om.read(paths, features=features, **reading))
+    for schema in fit.draws.inputs:
+        features.setdefault(schema.table, set()).update(schema.features)
+    probabilities = fit.predict(om.read(paths, features=features, quiet=True, **reading))
+    print(*probabilities.attrs["notes"], sep="\n")
     write_clusters(probabilities, options.out, options.overwrite)
     kind = "approximate probabilities" if fit.approximate else "probabilities"
     print(f"Wrote {kind} for {len(probabilities):,} samples to {options.out}.")

@@ -13,8 +13,7 @@ import xarray as xr
 
 from omixture import storage
 from omixture.data.writing import write_back
-from omixture.engines.plan import whole_number
-from omixture.errors import InputError
+from omixture.errors import InputError, whole_number
 from omixture.files import check_writable
 from omixture.numerics.threads import using
 from omixture.posterior import markers, partition, prediction

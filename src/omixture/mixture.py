@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,8 +13,8 @@ import pandas as pd
 
 from omixture.data import Dataset, align
 from omixture.engines.approximating import approximate
-from omixture.engines.plan import SAMPLERS, Options, check_memory, checked_init, make_plan, whole_number
-from omixture.errors import ConvergenceWarning, InputError
+from omixture.engines.plan import SAMPLERS, Options, check_draws, check_memory, checked_init, make_plan
+from omixture.errors import ConvergenceWarning, InputError, whole_number
 from omixture.families import DEFAULTS, Family
 from omixture.families.base import checked
 from omixture.fit import Fit
@@ -109,6 +108,7 @@ class Mixture:
         self._request = Request(
             kept, {name: chosen[name] for name in kept.blocks}, powers, count, alpha, select_features
         )
+        self._inputs = [block.schema for block in aligned.blocks.values()]
         self._advi: Any = None
 
     @property
@@ -116,15 +116,16 @@ class Mixture:
         """The aligned blocks, with notes on what was assumed or left out."""
         return self._request.data
 
-    @cached_property
-    def _resolved(self) -> Resolved:
-        with using(1):
-            return resolve(self._request)
+    def _resolve(self, client: Any = None) -> Resolved:
+        if "_resolved" not in vars(self):
+            with using(1):
+                self._resolved = resolve(self._request, client)
+        return self._resolved
 
     @property
     def joint(self) -> Joint:
         """The model with everything filled in, as the engines see it."""
-        return self._resolved.joint
+        return self._resolve().joint
 
     @property
     def k(self) -> int:
@@ -139,7 +140,7 @@ class Mixture:
     @property
     def evidence(self) -> pd.DataFrame | None:
         """With ``k="auto"``: each candidate's approximate log evidence, and its gain over the chosen one."""
-        return self._resolved.evidence
+        return self._resolve().evidence
 
     def __repr__(self) -> str:
         chosen = " (chosen from the data)" * (self.evidence is not None)
@@ -159,7 +160,7 @@ class Mixture:
         return "\n".join(lines)
 
     def _start(self, init: str | np.ndarray = "search", *, load: bool = True) -> Start:
-        joint, pilot, rows, _ = self._resolved
+        joint, pilot, rows, _ = self._resolve()
         return Start(joint.take(np.arange(joint.n)) if load else joint, pilot, rows, init)
 
     def to_pymc(self, marginal: bool = False) -> pm.Model:
@@ -248,7 +249,9 @@ class Mixture:
             random_seed = int(np.random.default_rng(random_seed).integers(2**32))
         options = Options(method, draws, tune, chains, cores, thin, random_seed)
         checked_init(init, self.data.samples, self._request.k)
+        check_draws(self.data, self._request.k or 1, options)
         with status("Scaling priors and counting factors", progressbar):
+            self._resolve(client)
             plan = make_plan(self.joint, options)
         check_memory(self.joint, plan)
         init = checked_init(init, self.data.samples, self.k)
@@ -274,7 +277,7 @@ class Mixture:
                         start, plan, lambda example: self._compiled_advi(start.joint, example), client
                     )
                 found = [chain]
-            result = assemble(start.joint, found, settings)
+            result = assemble(start.joint, found, settings, self._inputs)
             for name, group in groups.items():
                 result.idata[name] = group
             fit = Fit(result)

@@ -46,6 +46,7 @@ def save(draws: Draws, path: str | os.PathLike[str], overwrite: bool = False) ->
     prevalence = np.array([state.prevalence for state in draws.states])
     groups["/states/mixture"] = _dataset({"labels": labels, "prevalence": prevalence})
     header = {"settings": draws.settings, "alpha": joint.alpha.tolist(), "blocks": described}
+    header["inputs"] = [vars(schema) for schema in draws.inputs]
     groups["/"] = xr.Dataset(attrs={"omixture_format": FORMAT_VERSION, "omixture": json.dumps(header)})
     with replacing(path, overwrite) as temporary:
         xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
@@ -85,7 +86,13 @@ def load(path: str | os.PathLike[str]) -> Draws:
     idata = xr.DataTree.from_dict(
         {n: child.to_dataset() for n, child in tree.children.items() if n not in _OWN_GROUPS}
     )
-    return Draws(Joint(samples, blocks, alpha), idata, states, header["settings"])
+    return Draws(
+        Joint(samples, blocks, alpha),
+        idata,
+        states,
+        header["settings"],
+        list(map(Schema.from_json, header["inputs"])),
+    )
 
 
 def _describe(model: BlockModel) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -124,10 +131,7 @@ def _rebuild(
         prefix, _, name = key.partition("_")
         if prefix in ("family", "series"):
             keywords[name] = array if prefix == "family" else pd.Series(array, arrays[f"index_{name}"])
-    text, rows = description["schema"], arrays["rows"]
-    schema = Schema(
-        **text | {"features": tuple(text["features"]), "levels": tuple(map(tuple, text["levels"]))}
-    )
+    schema, rows = Schema.from_json(description["schema"]), arrays["rows"]
     if "indptr" in arrays:
         stored = (arrays["data"], arrays["indices"], arrays["indptr"])
         values = sparse.csr_array(stored, (len(rows), len(schema.features)))

@@ -195,6 +195,7 @@ REFUSED = {
     "'1,234' could have a decimal mark or a thousands": "id\ta\np\t1,234\nq\t12\n",
     "'1.234' could have a decimal mark or a thousands": "id;a\np;1.234\nq;12\n",
     "line 4, column 'b': '8.5' is in a file whose decimal mark is ','": EUROPEAN.replace("8,5", "8.5"),
+    "line 1: this is either a title, or a header": "type\ns1\trare\ns2\tcommon\ns3\tcommon\n",
     "only one column": "sample\np\nq\n",
     "has no data": "sample,a\n",
     "says which are the samples": "id,a\n" + "".join(f"n{i},0.5\n" for i in range(10_001)),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,12 @@ class Schema:
     features: tuple[str, ...]
     levels: tuple[tuple[str, ...], ...] = ()
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Schema:
+        """Rebuild a schema from its attributes, in which JSON has turned tuples into lists."""
+        features, levels = tuple(fields["features"]), tuple(map(tuple, fields["levels"]))
+        return cls(fields["name"], fields["table"], fields["kind"], features, levels)
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -60,6 +67,20 @@ class Block:
     def name(self) -> str:
         """The block's name."""
         return self.schema.name
+
+    def with_features(self, features: Collection[str]) -> Block:
+        """Keep these features, in the block's own order, and the rows that have any of them."""
+        schema, wanted = self.schema, set(features)
+        kept = [j for j, feature in enumerate(schema.features) if feature in wanted]
+        if len(kept) == len(schema.features):
+            return self
+        levels = tuple(schema.levels[j] for j in kept) if schema.levels else ()
+        schema = replace(schema, features=tuple(schema.features[j] for j in kept), levels=levels)
+        values = self.values[:, kept]
+        if not isinstance(values, np.ndarray):
+            return Block(schema, self.rows, values)
+        present = ~np.isnan(values).all(axis=1)
+        return Block(schema, self.rows[present], np.ascontiguousarray(values[present]))
 
     def take(self, samples: np.ndarray) -> Block:
         """Keep the samples at these increasing positions, and renumber them from 0."""

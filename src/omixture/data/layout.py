@@ -122,12 +122,28 @@ def _find_header(grid: Grid) -> tuple[int, bool]:
         if complete or short:
             # A title or comment can have this width by chance, but then the real header follows it.
             follows = (grid.comment[i + 1] and not broad[i + 1]) or _reads_as_header(grid, i + 1, used)
+            if short and follows and not grid.comment[i] and _could_be_data(grid, i + 1, used):
+                raise grid.refuse(
+                    i,
+                    "this is either a title, or a header without a name for the ID column. "
+                    "Start a title with #, or begin the header with a name such as 'sample'.",
+                )
             if not follows and grid.filled[i + 1, used[0]]:
                 return i, bool(short)
         elif broad[i] and doubted is None:
             doubted = i
     # The check of its widths then says what is wrong with it.
     return (start if doubted is None else doubted), False
+
+
+def _could_be_data(grid: Grid, row: int, used: np.ndarray) -> bool:
+    """Test whether a row of words has an ID of its own, and only words below it."""
+    if row + 1 >= len(grid.rows) or grid.comment[row] or not grid.filled[row : row + 2, used].all():
+        return False
+    below = grid.rows[row + 1].take(used[1:])
+    words = np.isnan(to_numbers(pc.replace_substring(blank_missing(below), ",", "."))).all()
+    flags = any(cell.lower() in FLAGS for cell in below.to_pylist())
+    return bool(words) and not flags and not ID_NAME.fullmatch(grid.rows[row][used[0]].as_py())
 
 
 def _reads_as_header(grid: Grid, row: int, used: np.ndarray) -> bool:

@@ -173,8 +173,10 @@ def orient(
         check_distinct(sheet, in_columns=bool(choice.axis))
         n, p = table.shape
         examples = some(table.index[:2]) + ", ..." * (n > 2)
+        # Notes go into reports and saved fits, which get shared. The folder's name should not.
+        file = Path(sheet.place).name
         note = (
-            f"{name}: {count(n, 'sample')} ({examples}) and {count(p, 'feature')} from {sheet.place}; "
+            f"{name}: {count(n, 'sample')} ({examples}) and {count(p, 'feature')} from {file}; "
             f"samples in {('rows', 'columns')[choice.axis]} ({choice.reason})."
         )
         if choice.reason.startswith("assumed"):

@@ -141,7 +141,7 @@ def power_design(
     missing = np.isnan(values)
     observed = np.ascontiguousarray(~missing).view(np.uint8) if missing.any() else None
     filled = values if observed is None else np.where(missing, 0.0, values)
-    return PowerDesign(np.require(filled, dtype, "CW"), rows, degree + 1, exposure, log_base, observed)
+    return PowerDesign(np.require(filled, dtype, ["C", "W"]), rows, degree + 1, exposure, log_base, observed)
 
 
 @inline

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import batched
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ def approximate(
         draws = [draw(rng, q=cavi.with_likeliest_features(best.q)) for _ in range(START_DRAWS)]
         draw, elbo, converged = advi_for(draws[0]).run(rng, draws)
         count = plan.draws if plan.pointwise else START_DRAWS // 4
-        membership = sum(_assign(joint, draw(rng)).probabilities for _ in range(count)) / count
+        membership = reduce(np.add, (_assign(joint, draw(rng)).probabilities for _ in range(count))) / count
 
     def described() -> tuple[State, Assignment | None, dict[str, float]]:
         state = draw(rng)._replace(labels=draw_labels(rng, membership))

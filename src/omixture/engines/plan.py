@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 
-from omixture.errors import InputError
+from omixture.data.blocks import Dataset
+from omixture.errors import InputError, whole_number
 from omixture.joint import Joint
 from omixture.moves.tempering import RUNGS, extra_sweeps
 from omixture.numerics.threads import available_cores
@@ -71,13 +71,6 @@ class Plan:
     batch: int
 
 
-def whole_number(value: Any, what: str, least: int) -> int:
-    """Return a user's integer, if it is one and large enough."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{what} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)
-
-
 def make_plan(joint: Joint, options: Options) -> Plan:
     """Fill in the options from the model's size."""
     sweep, collapsed = joint.costs
@@ -88,7 +81,9 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     if method not in SAMPLERS:
         draws = options.draws or int(np.clip(BYTES / 2 / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
         pointwise = bool(not joint.lazy and draws * sweep <= SECONDS / 2)
-        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed), batch_size(joint))
+        return Plan(
+            method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed), batch_size(joint)
+        )
 
     rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
     cost = sweep * (1 + extra_sweeps(joint, rungs)) + collapsed * rungs
@@ -108,14 +103,25 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed), batch)
 
 
+def check_draws(data: Dataset, k: int, options: Options) -> None:
+    """Refuse, before any search, a number of draws whose labels and profile means alone would not fit."""
+    chains = (options.chains or CHAINS) if options.method in (None, *SAMPLERS) else 1
+    features = sum(len(block.schema.features) for block in data.blocks.values())
+    _require(chains, options.draws or 1, len(data.samples) + 8 * k * features, working=0)
+
+
 def check_memory(joint: Joint, plan: Plan) -> None:
     """Refuse a fit that would not fit in the memory that is free."""
     chains = plan.chains if plan.method in SAMPLERS else 1
-    stored = 1.25 * chains * plan.draws * bytes_per_draw(joint, plan.pointwise)
     cells = sum(int(np.prod(model.block.values.shape)) for model in joint.blocks)
     working = 8 * joint.n * joint.k * (2 * chains + 4 * plan.processes)
     if plan.method in ("collapsed", "tempered") or (joint.lazy and plan.method != "cavi"):
         working += 8 * cells * (plan.processes + 2 * joint.lazy)
+    _require(chains, plan.draws, bytes_per_draw(joint, plan.pointwise), working)
+
+
+def _require(chains: int, draws: int, per_draw: int, working: float) -> None:
+    stored = 1.25 * chains * draws * per_draw
     free = psutil.virtual_memory().available
     if stored + working > free:
         change = (
@@ -123,7 +129,7 @@ def check_memory(joint: Joint, plan: Plan) -> None:
         )
         raise InputError(
             f"This fit needs about {(stored + working) / 1e9:,.1f} GB of memory ({stored / 1e9:,.1f} GB for "
-            f"{chains} x {plan.draws:,} draws), and {free / 1e9:,.1f} GB is free. Use {change}, or fewer features."
+            f"{chains} x {draws:,} draws), and {free / 1e9:,.1f} GB is free. Use {change}, or fewer features."
         )
 
 

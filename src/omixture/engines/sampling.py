@@ -44,7 +44,9 @@ class _InBatches(MixtureStep):
         self.inner, self.plan = STEPS[plan.method](model=model, thin=plan.thin), plan
         joint = self.inner.layout.joint
         self.sweeper = compiled.Sweeper(joint) if plan.method == "gibbs" and compiled.applies(joint) else None
-        self.tuning, self.keeping = (np.diff([*range(0, n, plan.batch), n]).tolist() for n in (plan.tune, plan.draws))
+        self.tuning, self.keeping = (
+            np.diff([*range(0, n, plan.batch), n]).tolist() for n in (plan.tune, plan.draws)
+        )
         super().__init__(model, [value.name for value in self.inner.vars])
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
@@ -100,9 +102,13 @@ class _Forwarding(NDArray):
         self.draw_idx = self.draws
 
 
-def sample(start: Start, plan: Plan, progressbar: bool, client: Any = None, mp_ctx: Any = None) -> list[Chain]:
+def sample(
+    start: Start, plan: Plan, progressbar: bool, client: Any = None, mp_ctx: Any = None
+) -> list[Chain]:
     """Run the chains. After Ctrl-C, return those that hold the most draws between them."""
-    with counter(f"{plan.chains} {plan.method} chains", plan.chains * (plan.tune + plan.draws), progressbar) as report:
+    with counter(
+        f"{plan.chains} {plan.method} chains", plan.chains * (plan.tune + plan.draws), progressbar
+    ) as report:
         if client is None:
             chains = _run(start, plan, range(plan.chains), report, mp_ctx)
         else:

@@ -46,6 +46,8 @@ class Family(ABC):
     parameters: ClassVar[tuple[str, ...]]
     #: The fields that are priors, with a value for each feature.
     priors: ClassVar[tuple[str, ...]]
+    #: Those of them that may be zero or negative.
+    signed: ClassVar[tuple[str, ...]] = ("mean",)
     #: Parameters that the clusters share and that have no conjugate prior.
     nonconjugate: ClassVar[tuple[str, ...]] = ()
     #: Optionally, `draw` and `natural` for Numba to compile as one: ``(box, totals, prior, out)`` puts the
@@ -82,6 +84,13 @@ class Family(ABC):
 
     def labelled(self, schema: Schema, samples: pd.Index) -> Self:
         """Check the given priors, and key those that vary by feature name."""
+        for name in self.priors:
+            if getattr(self, name) is not None:
+                checked(
+                    getattr(self, name),
+                    f"`{name}` for block {schema.name!r}",
+                    positive=name not in self.signed,
+                )
         given = {name: getattr(self, name) for name in self.priors if np.ndim(getattr(self, name))}
         return replace(self, **{name: self._by_feature(name, value, schema) for name, value in given.items()})
 
@@ -99,12 +108,13 @@ class Family(ABC):
             )
         return pd.Series(value, index=schema.features)
 
-    def prior_or(self, name: str, default: Any, block: Block, *, positive: bool = True) -> np.ndarray:
+    def prior_or(self, name: str, default: Any, block: Block) -> np.ndarray:
         """Return a prior for each feature: as given, or else the default."""
         value = getattr(self, name)
         value = value[list(block.schema.features)] if isinstance(value, pd.Series) else value
-        array = checked(default if value is None else value, f"`{name}` for block {block.name!r}", positive)
-        return np.array(np.broadcast_to(array, len(block.schema.features)))
+        return np.array(
+            np.broadcast_to(default if value is None else value, len(block.schema.features)), dtype=float
+        )
 
     # The data
 

@@ -108,10 +108,7 @@ class Categorical(Family):
     @cached_property
     def allowed(self) -> np.ndarray:
         """Which levels each feature has: features x levels."""
-        allowed = self.prior.T > 0
-        if not allowed.any(axis=1).all():
-            raise InputError("A categorical feature has no values, so its levels are unknown. Remove it.")
-        return np.ascontiguousarray(allowed)
+        return np.ascontiguousarray(self.prior.T > 0)
 
     @cached_property
     def _free(self) -> tuple[np.ndarray, np.ndarray]:
@@ -250,9 +247,7 @@ def _draw(
 
 
 @kernel
-def _natural(
-    log_odds: np.ndarray, prior: np.ndarray, features: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
+def _natural(log_odds: np.ndarray, prior: np.ndarray, features: np.ndarray, levels: np.ndarray) -> np.ndarray:
     n_levels, p = prior.shape
     natural = np.zeros((len(log_odds), n_levels, p))
     logits = np.empty((p, n_levels))

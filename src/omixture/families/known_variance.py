@@ -48,7 +48,7 @@ class KnownVarianceNormal(RealFamily):
         return replace(
             self,
             variance=variance,
-            mean=self.prior_or("mean", mean, block, positive=False),
+            mean=self.prior_or("mean", mean, block),
             mean_variance=self.prior_or("mean_variance", spread, block),
             centre=self.centre_for(block, mean),
             scale=np.sqrt(variance),
@@ -116,7 +116,11 @@ class KnownVarianceNormal(RealFamily):
 
         transform = Standardised(self.centre, self.scale)
         declare(
-            "mean", pm.Normal, constant(self.mean), constant(np.sqrt(self.mean_variance)), default_transform=transform
+            "mean",
+            pm.Normal,
+            constant(self.mean),
+            constant(np.sqrt(self.mean_variance)),
+            default_transform=transform,
         )
 
     @override

@@ -70,7 +70,7 @@ class Normal(RealFamily):
         shape = self.prior_or("shape", 1.0, block)
         return replace(
             self,
-            mean=self.prior_or("mean", mean, block, positive=False),
+            mean=self.prior_or("mean", mean, block),
             mean_weight=self.prior_or("mean_weight", 0.25, block),
             shape=shape,
             rate=self.prior_or("rate", shape * variance / 4, block),
@@ -169,7 +169,11 @@ class Normal(RealFamily):
         )
         sigma = (constant(self.mean_weight) * precision) ** -0.5
         declare(
-            "mean", pm.Normal, constant(self.mean), sigma, default_transform=Standardised(self.centre, self.scale)
+            "mean",
+            pm.Normal,
+            constant(self.mean),
+            sigma,
+            default_transform=Standardised(self.centre, self.scale),
         )
 
     @override

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, override
+from typing import Any, ClassVar, override
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from omixture.data.blocks import Block
+from omixture.data.blocks import Block, Kind
 from omixture.designs import PowerDesign, as_dense, power_design
 from omixture.families.base import Family
 
@@ -21,7 +21,7 @@ class RealFamily(Family):
     centre: Any = field(default=None, repr=False, kw_only=True)
     scale: Any = field(default=None, repr=False, kw_only=True)
 
-    kind = "normal"
+    kind: ClassVar[Kind] = "normal"
 
     @staticmethod
     def centre_for(block: Block, mean: np.ndarray) -> np.ndarray:

@@ -33,7 +33,9 @@ def partition(
     terms = [term for model, values in joint.paired(augmented) if (term := model.term(labels, values))]
     if not terms:
         return None
-    return Partition(labels.copy(), prevalence_conditional(joint.alpha, labels), typed_list(terms), float(power))
+    return Partition(
+        labels.copy(), prevalence_conditional(joint.alpha, labels), typed_list(terms), float(power)
+    )
 
 
 def redraw_labels(rng: np.random.Generator, partition: Partition) -> None:

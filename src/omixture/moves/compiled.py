@@ -32,7 +32,9 @@ def _width(joint: Joint) -> int:
 @cache
 def _as_pointer(update: Any) -> Any:
     cube, matrix, vector = types.float64[:, :, ::1], types.float64[:, ::1], types.float64[::1]
-    return cfunc(cube(typeof(boxed(np.random.default_rng(0))), cube, matrix, vector), cache=True, **OPTIONS)(update)
+    return cfunc(cube(typeof(boxed(np.random.default_rng(0))), cube, matrix, vector), cache=True, **OPTIONS)(
+        update
+    )
 
 
 class Sweeper:
@@ -53,14 +55,18 @@ class Sweeper:
         self.transposed = np.zeros((-(-len(self.varying) // 4) * 4, joint.n))
         self.transposed[: len(self.varying)] = self.statistics[:, self.varying].T
 
-    def run(self, rng: np.random.Generator, state: State, draws: int, thin: int) -> tuple[State, gibbs.Assignment]:
+    def run(
+        self, rng: np.random.Generator, state: State, draws: int, thin: int
+    ) -> tuple[State, gibbs.Assignment]:
         """Return these many draws, stacked on a first axis."""
         joint, profiles, blocks = self.joint, [], []
         for model, example in joint.paired(state.profiles):
             names = model.family.parameters
             values = np.empty((draws, len(names), *example[names[0]].shape))
             profiles.append({name: values[:, position] for position, name in enumerate(names)})
-            blocks.append((_as_pointer(model.family.compiled_update), model.family.prior, values.reshape(draws, -1)))
+            blocks.append(
+                (model.family.prior, values.reshape(draws, -1), _as_pointer(model.family.compiled_update))
+            )
         n, k = joint.n, joint.k
         drawn = State(np.empty((draws, n), np.intp), np.empty((draws, k - 1)), profiles)
         probabilities, log_density = np.empty((draws, n, k)), np.empty((draws, n))
@@ -96,7 +102,7 @@ def _run(
                 _add(totals[max(counted[i], 0)], statistics[i], -1.0 if counted[i] >= 0 else 0.0)
                 counted[i] = labels[i]
         prevalence = gibbs.prevalence_kernel(box, alpha, labels)
-        for b, (update, prior, values) in enumerate(blocks):
+        for b, (prior, values, update) in enumerate(blocks):
             start, size, p = edges[b], edges[b + 1] - edges[b], prior.shape[1]
             own = np.zeros((k, size))
             for c in range(k):

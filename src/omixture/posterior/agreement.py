@@ -32,7 +32,7 @@ def pairwise_agreement(partitions: np.ndarray) -> np.ndarray:
 
 
 def group_chains(probabilities: np.ndarray, drift: np.ndarray, data_logp: np.ndarray) -> np.ndarray:
-    """Number each chain's mode, with 0 for the one whose mean log density is highest.
+    """Return each chain's mode, with 0 for the one whose mean log density is highest.
 
     Two chains share a mode if their partitions agree, or if their probabilities differ no more
     than Monte Carlo error explains. `drift` measures that: the same distance between each chain's

@@ -136,7 +136,8 @@ def _sampled(draws: Draws) -> Diagnosis:
     gap, spread = np.ptp(chains["data_logp"]), data_logp.std(axis=1).mean()
     if n_draws > 1 and gap > 2 * spread + 1:
         problems.append(
-            f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}. {remedy}"
+            f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}. "
+            + remedy
         )
 
     monitored = _monitored(draws) if n_draws >= 8 else {}
@@ -158,10 +159,14 @@ def _slow_mixing(monitored: dict[str, np.ndarray]) -> list[str]:
     if not monitored:
         return ["There are too few draws to check. Take a few hundred."]
     # Ranking a long chain takes as long as drawing it. A series that passes easily when thinned is spared that.
-    quick = _convergence({name: series[:, evenly(series.shape[1], 2 * MIN_ESS)] for name, series in monitored.items()})
+    quick = _convergence(
+        {name: series[:, evenly(series.shape[1], 2 * MIN_ESS)] for name, series in monitored.items()}
+    )
     doubtful = quick[~((quick["r_hat"] < (1 + MAX_R_HAT) / 2) & (quick["ess_bulk"] > MIN_ESS))]
     names = doubtful.sort_values("ess_bulk").index
-    return _failures({name: monitored[name] for name in names[:2]}) or _failures({name: monitored[name] for name in names[2:]})
+    return _failures({name: monitored[name] for name in names[:2]}) or _failures(
+        {name: monitored[name] for name in names[2:]}
+    )
 
 
 def _failures(series: dict[str, np.ndarray]) -> list[str]:

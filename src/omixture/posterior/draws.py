@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from omixture.data.blocks import Schema
 from omixture.joint import Joint, State
 from omixture.names import coordinates, observed_name
 from omixture.posterior.agreement import group_chains, mean_distance
@@ -36,12 +37,15 @@ class Draws:
         Whole states from the leading mode, at evenly spaced draws.
     settings
         How the fit was run, as plain JSON values.
+    inputs
+        The blocks as the user gave them, with the constant features that the model leaves out.
     """
 
     joint: Joint
     idata: xr.DataTree
     states: list[State]
     settings: dict[str, Any]
+    inputs: list[Schema]
 
     @property
     def approximate(self) -> bool:
@@ -88,7 +92,7 @@ def evenly(length: int, most: int | None) -> np.ndarray:
     return np.arange(count) * length // max(count, 1)
 
 
-def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any]) -> Draws:
+def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any], inputs: list[Schema]) -> Draws:
     """Match the chains' clusters to each other, number them by size, and label every array."""
     length = min(len(chain.posterior["pi"]) for chain in chains)
     data_logp = np.array([chain.statistics.get("data_logp", np.zeros(1)).mean() for chain in chains])
@@ -105,7 +109,7 @@ def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any]) -> Dra
     final = by_size(probabilities[modes == 0].mean(axis=0), joint.samples.to_numpy())
     orders, probabilities = orders[:, final], probabilities[:, :, final]
 
-    dims = {"pi": ("cluster",), "z": ("obs",)}
+    dims: dict[str, tuple[str, ...]] = {"pi": ("cluster",), "z": ("obs",)}
     for model in joint.blocks:
         dims |= {f"{model.name}_{name}": full_dims(model.name, own) for name, own in model.reported.items()}
     posterior = {
@@ -145,7 +149,7 @@ def assemble(joint: Joint, chains: list[Chain], settings: dict[str, Any]) -> Dra
         for chain, order, mode in zip(chains, orders, modes, strict=True)
         for state in (chain.states if mode == 0 else [])
     ]
-    return Draws(joint, xr.DataTree.from_dict(datasets), states, settings)
+    return Draws(joint, xr.DataTree.from_dict(datasets), states, settings, inputs)
 
 
 def _drift(labels: np.ndarray, k: int) -> float:
@@ -156,7 +160,9 @@ def _drift(labels: np.ndarray, k: int) -> float:
     return mean_distance(*(np.stack([(half == c).mean(axis=0) for c in range(k)], axis=1) for half in halves))
 
 
-def _stack(chains: list[Chain], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int) -> np.ndarray:
+def _stack(
+    chains: list[Chain], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int
+) -> np.ndarray:
     """Move a variable out of the chains one at a time, so that it is never held twice."""
 
     def renumbered(chain: Chain, order: np.ndarray) -> np.ndarray:

@@ -11,8 +11,7 @@ import pandas as pd
 from scipy.special import entr, xlogy
 
 from omixture.data.tables import as_text, count, some
-from omixture.engines.plan import whole_number
-from omixture.errors import InputError
+from omixture.errors import InputError, whole_number
 from omixture.numerics.jit import kernel
 from omixture.posterior.agreement import contingency
 from omixture.posterior.draws import Draws, evenly

@@ -48,8 +48,11 @@ def on_new_samples(
     draws: Draws, new: Any, exposure: Mapping[str, Any] | None
 ) -> tuple[Joint, tuple[str, ...]]:
     """Apply the fit's levels, scaling and priors to new data. Also return what was assumed on the way."""
-    data = conform(new, [model.block.schema for model in draws.joint.blocks])
-    joint = draws.joint.on(data)
+    data = conform(new, draws.inputs)
+    used_blocks = {
+        m.name: data.blocks[m.name].with_features(m.block.schema.features) for m in draws.joint.blocks
+    }
+    joint = draws.joint.on(replace(data, blocks=used_blocks))
     if not isinstance(exposure, Mapping | None):
         raise InputError("`exposure` must be a dictionary by block name, as in {'rna': depths}.")
     given, used, blocks = dict(exposure or {}), set(), []

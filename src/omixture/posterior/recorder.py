@@ -134,7 +134,9 @@ class Recorder:
         self._store(self.posterior, "pi", reorder(pi, orders))
         self._store(self.posterior, "z", renumber(labels, orders), label_type(k))
         for model, values in self.joint.paired(profiles):
-            variables = model.variables(values | {name: reorder(values[name], orders) for name in model.per_cluster})
+            variables = model.variables(
+                values | {name: reorder(values[name], orders) for name in model.per_cluster}
+            )
             for name in model.reported:
                 self._store(self.posterior, f"{model.name}_{name}", variables[name])
         pointwise = {"log_density": batch.assignments.log_density} if batch.assignments else {}
@@ -148,7 +150,8 @@ class Recorder:
     def finish(self) -> Chain:
         """Return what has been recorded."""
         posterior, statistics = (
-            {name: array[: self.stored] for name, array in arrays.items()} for arrays in (self.posterior, self.statistics)
+            {name: array[: self.stored] for name, array in arrays.items()}
+            for arrays in (self.posterior, self.statistics)
         )
         self.posterior, self.statistics = {}, {}
         mean = self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)

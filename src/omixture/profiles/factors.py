@@ -58,7 +58,10 @@ class Factors(BlockModel):
     _last: tuple[Values, Scores] | None = field(default=None, init=False, repr=False)
 
     if TYPE_CHECKING:
-        design: PowerDesign
+
+        @cached_property
+        @override
+        def design(self) -> PowerDesign: ...
 
     @property
     def dimensions(self) -> int:
@@ -247,13 +250,17 @@ class Factors(BlockModel):
         found, variances = super()._find_components(count)
         if len(variances) == 0:
             return found, variances
-        single = replace(self, family=replace(self.family, factors=len(variances)), k=1, weight=1).sharing_data(self)
+        single = replace(
+            self, family=replace(self.family, factors=len(variances)), k=1, weight=1
+        ).sharing_data(self)
         everyone = np.ones((len(self.samples), 1))
         q = single.update(single._starting_statistics(everyone[self.block.rows], found, variances))
         for _ in range(REFINEMENTS):
             scores = single.add_expected_log_likelihood(q, np.zeros_like(everyone))
             q = single.update(single.statistics(everyone, scores), q)
-        basis, _ = principal_components(standardised(scores.own + scores.covariance @ scores.linear[0]), count)
+        basis, _ = principal_components(
+            standardised(scores.own + scores.covariance @ scores.linear[0]), count
+        )
         # Ranked by variance explained, a spare factor that has fixed on one feature comes last.
         correlations = standardised(self.design.columns(np.arange(self.n_features))).T @ basis / len(basis)
         _, singular, rotation = np.linalg.svd(correlations, full_matrices=False)
@@ -263,7 +270,7 @@ class Factors(BlockModel):
     def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
         if previous and self.weight == 1:
             statistics = rescaling.optimise(
-                statistics, previous.moments, previous.clusters.expected.precision
+                statistics, previous.moments, previous.inclusion.sum(), previous.clusters.expected.precision
             )
         features, clusters = (
             regression.Posterior(self.family, *statistics[:3]),

@@ -44,13 +44,13 @@ def draw(rng: np.random.Generator, values: Values) -> Values:
     }
 
 
-def optimise(statistics: Statistics, moments: Moments, precision: np.ndarray) -> Statistics:
+def optimise(statistics: Statistics, moments: Moments, included: float, precision: np.ndarray) -> Statistics:
     """Apply the best B, under the approximation that gave these statistics, to them."""
     totals, cross, gram, counts, sums, squares = statistics
     p, q = len(cross), len(squares)
     scatter = p * moments.second(pooled=True)[0, 1:, 1:] + precision
     # The symmetric root turns the scores least, so a converged approximation stays where it is.
-    variances, axes = np.linalg.eigh(scatter / (np.sum(moments.inclusion) + q + latent.EXTRA_DEGREES))
+    variances, axes = np.linalg.eigh(scatter / (included + q + latent.EXTRA_DEGREES))
     inverse = np.eye(q + 1)
     inverse[1:, 1:] = scores = (axes * np.sqrt(variances)) @ axes.T
     return totals, cross @ inverse, inverse @ gram @ inverse, counts, sums @ scores, scores @ squares @ scores

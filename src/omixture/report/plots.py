@@ -11,8 +11,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from omixture.engines.plan import whole_number
-from omixture.errors import InputError
+from omixture.errors import InputError, whole_number
 from omixture.numerics.threads import using
 from omixture.posterior.contributions import Contributions
 from omixture.posterior.draws import Draws

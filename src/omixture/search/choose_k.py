@@ -1,14 +1,17 @@
 """The evidence for each number of clusters."""
 
 import math
+from collections.abc import Iterator
+from itertools import batched, starmap
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
 from omixture.joint import Joint
-from omixture.numerics.components import MAX_FACTORS
-from omixture.search.modes import STARTS, Search
+from omixture.numerics.threads import using
+from omixture.search.modes import COMPARED_COMPONENTS, STARTS, Search
 from omixture.search.sketch import directions
 from omixture.variational import cavi
 
@@ -19,7 +22,7 @@ PATIENCE = 3
 NEGLIGIBLE = 3
 
 
-def compare_k(rng: np.random.Generator, joint: Joint) -> tuple[pd.DataFrame, np.ndarray]:
+def compare_k(rng: np.random.Generator, joint: Joint, client: Any = None) -> tuple[pd.DataFrame, np.ndarray]:
     """Score k = 1, 2, ... and return the table, with the labels of the chosen k.
 
     The score is the best ELBO found, plus the log of the number of relabellings of its clusters.
@@ -27,22 +30,19 @@ def compare_k(rng: np.random.Generator, joint: Joint) -> tuple[pd.DataFrame, np.
     cluster nearly always adds a little. The choice is then the smallest k that no larger one beats by
     two standard errors. As in `az.compare`, those come from the spread of the samples' own gains.
     """
-    dimensions = [max(directions(model, MAX_FACTORS * 3 // 2), 1) for model in joint.blocks]
+    dimensions = [max(directions(model, COMPARED_COMPONENTS), 1) for model in joint.blocks]
     evidence, pointwise, partitions = [], [], list[np.ndarray]()
     chosen = 0
-    for k in range(1, min(MAX_K, joint.n) + 1):
-        search = Search(joint.with_k(k), dimensions)
-        seeds = [search.split(rng, partitions[-1], k - 1) for _ in range(k)] if partitions else []
-        ascent = search.run(rng, seeds, STARTS // 3)
-        partitions.append(ascent.labels)
-        evidence.append(ascent.elbo[-1] + math.log(math.perm(k, len(np.unique(ascent.labels)))))
-        pointwise.append(logsumexp(cavi.log_weights(search.fine, ascent.q)[0], axis=1))
+    for labels, score, by_sample in _candidates(rng, joint, dimensions, client):
+        partitions.append(labels)
+        evidence.append(score)
+        pointwise.append(by_sample)
         gain = np.subtract.outer(evidence, evidence)
         error = math.sqrt(joint.n) * np.array(
             [np.std(np.array(pointwise) - own, axis=1) for own in pointwise]
         )
         chosen = int(np.argmin(np.tril(gain > np.maximum(2 * error, NEGLIGIBLE)).any(axis=0)))
-        if k - 1 - chosen >= PATIENCE:
+        if len(evidence) - 1 - chosen >= PATIENCE:
             break
     peak = int(np.argmin(np.tril(gain > NEGLIGIBLE).any(axis=0)))
     chosen = peak if len(evidence) - peak >= PATIENCE else chosen
@@ -56,3 +56,37 @@ def compare_k(rng: np.random.Generator, joint: Joint) -> tuple[pd.DataFrame, np.
         index=pd.RangeIndex(1, len(evidence) + 1, name="k"),
     )
     return table, partitions[chosen]
+
+
+def _candidates(
+    rng: np.random.Generator, joint: Joint, dimensions: list[int], client: Any
+) -> Iterator[tuple]:
+    """Score each k in turn. A few at a time start from the same earlier partition, so they can run at once."""
+    shared = joint if client is None else client.scatter(joint, broadcast=True, hash=False)
+    labels = np.zeros(joint.n, int)
+    for group in batched(range(1, min(MAX_K, joint.n) + 1), PATIENCE):
+        jobs = [
+            (shared, k, dimensions, labels, stream)
+            for k, stream in zip(group, rng.spawn(PATIENCE), strict=False)
+        ]
+        found = (
+            starmap(_score, jobs)
+            if client is None
+            else client.gather([client.submit(_score, *job, pure=False) for job in jobs])
+        )
+        for result in found:
+            labels = result[0]
+            yield result
+
+
+def _score(
+    joint: Joint, k: int, dimensions: list[int], earlier: np.ndarray, rng: np.random.Generator
+) -> tuple:
+    """Return the best labels for this k, their score, and each sample's part of it."""
+    with using(1):
+        search, seeds = Search(joint.with_k(k), dimensions), [earlier] * k
+        for spare in np.setdiff1d(np.arange(k), earlier):
+            seeds = [search.split(rng, labels, spare) for labels in seeds]
+        ascent = search.run(rng, seeds, STARTS // 3)
+        score = ascent.elbo[-1] + math.log(math.perm(k, len(np.unique(ascent.labels))))
+        return ascent.labels, score, logsumexp(cavi.log_weights(search.fine, ascent.q)[0], axis=1)

@@ -14,6 +14,8 @@ from omixture.variational import cavi
 
 #: Blocks with more features than this are sketched for the first stage.
 WIDE = 50
+#: Components on which values of k are compared.
+COMPARED_COMPONENTS = 15
 STARTS = 18
 FINALISTS = 3
 BLUR = 0.1
@@ -35,14 +37,15 @@ class Search:
     """
 
     def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:
-        components = [model.components(MAX_FACTORS + joint.k - 1) for model in joint.blocks]
-        sizes = dimensions or [None] * len(joint.blocks)
+        count = COMPARED_COMPONENTS if dimensions else MAX_FACTORS + joint.k - 1
+        components = [model.components(count) for model in joint.blocks]
+        sizes: Sequence[int | None] = dimensions or [None] * len(joint.blocks)
         fine = [
             sketch(m, size) if isinstance(m, Factors) else m
             for m, size in zip(joint.blocks, sizes, strict=True)
         ]
         coarse = [
-            sketch(m) if m is f and m.n_features > WIDE else f
+            sketch(m, most=count) if m is f and m.n_features > WIDE else f
             for m, f in zip(joint.blocks, fine, strict=True)
         ]
         self.fine, self.coarse = with_blocks(joint, fine), with_blocks(joint, coarse)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ class Resolved(NamedTuple):
     evidence: pd.DataFrame | None
 
 
-def resolve(request: Request) -> Resolved:
+def resolve(request: Request, client: Any = None) -> Resolved:
     """Fill in the model. The result depends on the data alone, never on a fit's seed.
 
     Factors describe correlation within clusters, so counting them takes a provisional partition.
@@ -51,10 +52,10 @@ def resolve(request: Request) -> Resolved:
     rng, evidence = np.random.default_rng(0), None
     pilot = _build(request, data, np.zeros(len(rows), int), request.k or 1)
     if request.k is None:
-        evidence, labels = compare_k(rng, pilot)
+        evidence, labels = compare_k(rng, pilot, client)
         revised = _build(request, data, labels, 1, pilot)
         if [type(model) for model in revised.blocks] != [type(model) for model in pilot.blocks]:
-            evidence, labels = compare_k(rng, revised)
+            evidence, labels = compare_k(rng, revised, client)
         pilot = _build(request, data, labels, int(evidence["chosen"].idxmax()), pilot)
     elif any(family.needs_partition for family in request.families.values()):
         pilot = _build(request, data, Search(pilot).run(rng).labels, request.k, pilot)
@@ -87,8 +88,10 @@ def without_constants(data: Dataset, families: dict[str, Family]) -> Dataset:
     blocks = {}
     for name, block in data.blocks.items():
         keep = _varying(block) if families[name].scales_from_data else np.ones(block.values.shape[1], bool)
+        if block.schema.kind == "categorical":  # A feature with no values has no levels to put a prior on.
+            keep &= np.array([bool(levels) for levels in block.schema.levels])
         if keep.any():
-            blocks[name] = block if keep.all() else _columns(block, np.flatnonzero(keep))
+            blocks[name] = block.with_features(list(compress(block.schema.features, keep)))
     if not blocks:
         raise InputError("No feature varies between the samples, so there is nothing to cluster on.")
     return replace(data, blocks=blocks)
@@ -107,14 +110,3 @@ def _varying(block: Block) -> np.ndarray:
         low[open_columns], high[open_columns] = np.fmin.reduce(part), np.fmax.reduce(part)
         found[open_columns], start = varies(part), stop
     return found
-
-
-def _columns(block: Block, kept: np.ndarray) -> Block:
-    schema = block.schema
-    levels = tuple(schema.levels[j] for j in kept) if schema.levels else ()
-    schema = replace(schema, features=tuple(schema.features[j] for j in kept), levels=levels)
-    values = block.values[:, kept]
-    if not isinstance(values, np.ndarray):
-        return Block(schema, block.rows, values)
-    present = ~np.isnan(values).all(axis=1)
-    return Block(schema, block.rows[present], np.ascontiguousarray(values[present]))

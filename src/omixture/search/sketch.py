@@ -53,12 +53,12 @@ def directions(model: BlockModel, most: int) -> int:
     return count_directions(variances, max(len(model.block.rows), 1), max(int(columns), 1))
 
 
-def sketch(model: BlockModel, dimensions: int | None = None) -> Any:
+def sketch(model: BlockModel, dimensions: int | None = None, most: int = MAX_FACTORS) -> Any:
     """Sketch a block, by default in as many dimensions as its factors and clusters need."""
     if dimensions is None and isinstance(model, Factors):
         dimensions = model.dimensions
     elif dimensions is None:
-        dimensions = max(directions(model, MAX_FACTORS + model.k - 1), model.k - 1)
+        dimensions = min(max(directions(model, most), model.k - 1), most)
     scores = np.ascontiguousarray(model.components(dimensions)[0])
     return Sketch(model.block.rows, scores, model.weight) if scores.size else model
 

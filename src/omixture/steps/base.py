@@ -93,7 +93,7 @@ class MixtureStep(BlockedStep):
 
     @property
     def joint(self) -> Any:
-        """This chain's copy of the joint."""
+        """The current chain's copy of the joint."""
         if self._joint is None:
             self._joint = self.layout.joint.fresh()  # type: ignore[assignment]
         return self._joint

@@ -81,7 +81,7 @@ class LabelStep(MixtureStep):
         labels = draw_labels(self.rng, probabilities)
         # Agreement at the old and the new labels makes the Metropolis-Hastings ratio one.
         for probe in (labels, point["z"], self.rng.integers(k, size=n)):
-            actual = np.sum(self._added_at(point, probe), axis=0)
+            actual = sum(self._added_at(point, np.asarray(probe)))
             if not np.allclose(actual, added[np.arange(n), probe], rtol=1e-10, atol=1e-10):
                 return None
         return labels

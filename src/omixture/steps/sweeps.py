@@ -55,7 +55,9 @@ class GibbsStep(MixtureStep):
     @override
     def advance(self, point: Point) -> Result:
         # With several cores the point is a buffer that PyMC overwrites, and replicas outlive a step.
-        state, _, statistics = self.draw(self.layout.read({name: value.copy() for name, value in point.items()}))
+        state, _, statistics = self.draw(
+            self.layout.read({name: value.copy() for name, value in point.items()})
+        )
         return self.layout.write(point, state), [statistics]
 
 

@@ -123,7 +123,8 @@ def ascend(
 ) -> Ascent:
     """Alternate the updates until the ELBO levels off.
 
-    `tolerance` is the least gain worth another iteration, in nats a sample. `expect` replaces `update_labels`, to spread it over chunks of the samples.
+    `tolerance` is the least gain worth another iteration, in nats a sample. `expect` replaces
+    `update_labels`, to spread it over chunks of the samples.
 
     Raises
     ------

@@ -1,0 +1,119 @@
+"""Mistakes are refused before the slow work, and an interrupted run loses nothing."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import quick, separated
+
+import omixture as om
+from omixture import files
+from omixture.posterior.recorder import Recorder
+from omixture.steps import GibbsStep
+
+TABLE = separated()[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 0}, "`k`"),
+        ({"k": 2.5}, "`k`"),
+        ({"k": True}, "`k`"),
+        ({"k": "best"}, "'auto'"),
+        ({"alpha": 0}, "`alpha`"),
+        ({"alpha": [1, 1]}, "`alpha`"),
+        ({"alpha": [1, 1, 1], "k": "auto"}, "`alpha`"),
+        ({"weights": {"b": 1}}, "'b'"),
+        ({"weights": {"a": -1}}, "positive"),
+        ({"weights": [1]}, "dictionary"),
+        ({"families": {"a": "gaussian"}}, "not a family"),
+        ({"families": {"a": om.Normal}}, "not a family"),
+        ({"families": {"b": "normal"}}, "'b'"),
+        ({"families": {"a": om.Normal(rate=[1, 2])}}, "8 features"),
+        ({"families": {"a": om.Normal(rate=-1)}}, "`rate`"),
+        ({"families": {"a": om.Normal(mean="zero")}}, "`mean`"),
+        ({"families": {"a": om.Normal(rate=pd.Series({"f0": 1}))}}, "'f1'"),
+    ],
+)
+def test_a_bad_specification_is_refused_at_once(options, message):
+    with pytest.raises(om.InputError, match=message):
+        om.Mixture({"a": TABLE}, **{"k": 3} | options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "nuts"}, {"draws": 0}, {"tune": -1}, {"chains": 1.5}, {"cores": 0}, {"thin": 0}, {"random_seed": -1},
+     {"init": "kmeans"}, {"init": [0, 1]}, {"init": np.arange(60)}, {"init": pd.Series([0], ["s000"])}],
+)  # fmt: skip
+def test_a_bad_option_is_refused_before_the_search(options):
+    model = om.Mixture({"a": TABLE}, 3)
+    with pytest.raises(om.InputError, match=next(iter(options))):
+        model.fit(**options)
+    assert "_resolved" not in vars(model)
+
+
+def test_a_fit_too_large_for_memory_is_refused_before_the_search():
+    model = om.Mixture({"a": TABLE}, 3)
+    with pytest.raises(om.InputError, match=r"about [\d,.]+ GB.*fewer `draws`"):
+        model.fit(draws=10**11)
+    assert "_resolved" not in vars(model)
+
+
+def test_data_in_which_nothing_varies_is_refused():
+    with pytest.raises(om.InputError, match="No feature varies"):
+        om.Mixture({"a": np.full((5, 2), 0.5)}, 2)
+
+
+def interrupt_after(monkeypatch, draws):
+    """Send this process a real SIGINT once it has recorded this many draws."""
+    add, seen = Recorder.add, [0]
+
+    def counting(self, batch):
+        add(self, batch)
+        before, seen[0] = seen[0], seen[0] + len(batch.states.labels)
+        if before < draws <= seen[0]:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Recorder, "add", counting)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, tmp_path, cores):
+    interrupt_after(monkeypatch, 50)
+    with pytest.warns(om.ConvergenceWarning, match="interrupted"):
+        fit = om.Mixture({"a": TABLE}, 3).fit(
+            draws=20_000, tune=5, cores=cores, random_seed=0, progressbar=False
+        )
+    assert 25 <= fit.idata["posterior"].sizes["draw"] < 20_000
+    assert np.isfinite(fit.idata["posterior"]["a_mean"]).all()
+    fit.save(tmp_path / "fit.nc")
+    assert not om.load(tmp_path / "fit.nc").complete
+
+
+def test_ctrl_c_before_any_draw_is_an_interruption(monkeypatch):
+    monkeypatch.setattr(GibbsStep, "sweep", lambda self, state: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        quick(om.Mixture({"a": TABLE}, 3))
+
+
+def test_a_worker_that_dies_is_an_error(monkeypatch):
+    parent, sweep = os.getpid(), GibbsStep.sweep
+
+    def dying(self, state):
+        return sweep(self, state) if os.getpid() == parent else os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(GibbsStep, "sweep", dying)
+    with pytest.raises(om.FitError, match="worker process died"):
+        quick(om.Mixture({"a": TABLE}, 3), cores=2, mp_ctx="fork")
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "result.txt"
+    path.write_text("old")
+    with pytest.raises(OSError, match="full"), files.replacing(path, overwrite=True) as temporary:
+        temporary.write_text("half")
+        raise OSError("The disk is full")
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]

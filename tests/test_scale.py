@@ -1,0 +1,98 @@
+"""Sparse data, chunks, threads and Dask all give the result of the plain computation."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from helpers import quick
+from scenarios import sequenced
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score as ari
+
+import omixture as om
+from omixture.designs import powers
+from omixture.engines import plan
+from omixture.numerics import threads
+from omixture.posterior.recorder import bytes_per_draw
+from omixture.search import start
+from omixture.variational import chunks
+
+COUNTS, TRUTH = sequenced(np.random.default_rng(0), 240, 60, 3, mean=2, effect=2.5)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize("method", ["cavi", "collapsed"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        om.LogCounts(factors=0),
+        om.LogCounts(factors=2),
+        om.Poisson(exposure="depth"),
+        om.NegativeBinomial(),
+        om.Bernoulli(),
+    ],
+    ids=repr,
+)
+def test_sparse_data_stays_sparse_and_gives_the_dense_result(family, method):
+    values = np.minimum(COUNTS, 1) if family.kind == "bernoulli" else COUNTS
+    models = [
+        om.Mixture({"x": form(values)}, 3, families={"x": family}) for form in (np.array, sparse.csr_matrix)
+    ]
+    dense, thin = (quick(model, method, init=TRUTH, chains=1) for model in models)
+    assert sparse.issparse(models[1].joint.blocks[0].design.values)
+    np.testing.assert_allclose(thin.probabilities, dense.probabilities, atol=1e-3)
+
+
+def test_chunks_and_a_pilot_give_the_whole_result(monkeypatch):
+    blocks, truth = om.simulate(1200, separation=2)
+    monkeypatch.setattr(start, "PILOT_SAMPLES", 400)
+    whole = quick(om.Mixture(blocks, 3), "cavi")
+    monkeypatch.setattr(chunks, "CHUNK", 250)
+    model = om.Mixture(blocks, 3)
+    chunked = quick(model, "cavi", cores=2)
+    np.testing.assert_allclose(chunked.elbo, whole.elbo, rtol=1e-12)
+    assert ari(truth, chunked.labels) > 0.98
+    assert ari(truth, quick(model).labels) > 0.98
+
+
+def test_threads_do_not_change_a_chain(monkeypatch):
+    for module in (threads, powers):
+        monkeypatch.setattr(module, "WORTH_SHARING", 5000)
+    model = om.Mixture(om.simulate(100).blocks, 3)
+    assert quick(model, chains=1, cores=1).idata.equals(quick(model, chains=1, cores=2).idata)
+
+
+def test_default_storage_is_bounded():
+    joint = om.Mixture({"x": np.random.default_rng(0).integers(2, size=(20, 40_000))}, 5).joint
+    chosen = plan.make_plan(joint, plan.Options(None, None, None, None, None, None, 0))
+    assert chosen.chains * chosen.draws * bytes_per_draw(joint) <= plan.BYTES
+    assert chosen.thin > 1
+
+
+@pytest.mark.parametrize("method", ["collapsed", "cavi"])
+def test_a_cluster_gives_the_local_result(client, method):
+    blocks = om.simulate(80, separation=2).blocks
+    local, remote = (quick(om.Mixture(blocks, "auto"), method, client=c) for c in (None, client))
+    assert local.idata.equals(remote.idata)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_cavi_on_dask_arrays_gives_the_local_result(client, form, tmp_path):
+    other = np.where(np.random.default_rng(0).random((240, 3)) < 0.2, np.nan, TRUTH[:, None] + 0.5)
+    other += np.random.default_rng(1).normal(size=other.shape)
+    lazy = da.from_array(COUNTS.astype(float), chunks=(70, 60)).map_blocks(form, meta=form(np.zeros((0, 0))))
+    local, remote = (
+        quick(om.Mixture({"x": x, "y": other}, 3, families={"x": "counts"}), "cavi", client=c)
+        for x, c in ((form(COUNTS.astype(float)), None), (lazy, client))
+    )
+    assert remote.draws.joint.lazy
+    np.testing.assert_allclose(remote.probabilities, local.probabilities, atol=0.01)
+    assert remote.elbo.iloc[-1] == pytest.approx(local.elbo.iloc[-1], abs=0.5)
+    remote.save(tmp_path / "fit.nc")
+    assert om.load(tmp_path / "fit.nc").markers().equals(remote.markers())
