@@ -56,6 +56,9 @@ class Search:
         points = np.hstack(columns)
         self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
         self.variances = np.concatenate([model.weight * v for model, (_, v) in joint.paired(components)])
+        # Clusters make a direction flat or skewed, however weak it is. Outliers make it peaked.
+        third, fourth = ((self.points**power).sum(axis=0) / self.observed.sum(axis=0) for power in (3, 4))
+        self.non_normality = np.sqrt(np.minimum(third**2, 1) + np.maximum(3 + third**2 - fourth, 0) ** 2)
         self.rank = np.concatenate([np.arange(len(v)) for _, v in components])
         self.block = np.concatenate([np.full(len(v), b) for b, (_, v) in enumerate(components)])
 
@@ -89,11 +92,12 @@ class Search:
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
         """Weight the components at random, so that the starts do not all follow the strongest ones."""
-        leading = (
-            self.rank < rng.integers(1, MAX_FACTORS + self.k) if rng.random() < 0.5 else self.rank < self.k
-        )
-        blocks = rng.exponential(size=self.block.max(initial=0) + 1)[self.block]
-        return leading * np.sqrt(blocks) * self.variances ** (rng.random() / 2)
+        blocks = np.sqrt(rng.exponential(size=self.block.max(initial=0) + 1))[self.block]
+        kind = rng.integers(3)
+        if kind == 0:
+            return blocks * self.non_normality * rng.exponential(size=len(blocks))
+        leading = self.rank < (self.k if kind == 1 else rng.integers(1, MAX_FACTORS + self.k))
+        return blocks * leading * self.variances ** (rng.random() / 2)
 
     def k_means(
         self, rng: np.random.Generator, members: np.ndarray, k: int, view: np.ndarray | None = None
