@@ -1,6 +1,7 @@
 """Simulated data sets whose right answer is known."""
 
 import numpy as np
+from scipy import sparse
 
 
 def clustered(rng, n, k, *, factors=0, informative=0.3, missing=0.0, effect=1.0, sizes=(80, 40, 30)):
@@ -28,7 +29,7 @@ def clustered(rng, n, k, *, factors=0, informative=0.3, missing=0.0, effect=1.0,
     return blocks, labels
 
 
-def varied(seed):
+def varied(seed, effect=1.0):
     """One of a series that varies k from 1 to 8, correlation, the share of noise, and missingness."""
     rng = np.random.default_rng(seed)
     settings = {
@@ -38,7 +39,7 @@ def varied(seed):
         "informative": float(rng.choice([0.15, 0.3, 0.6])),
         "missing": float(rng.choice([0, 0.1, 0.3])),
     }
-    return *clustered(rng, **settings), settings
+    return *clustered(rng, effect=effect, **settings), settings
 
 
 def sequenced(rng, n=400, p=300, k=4, *, mean=2.0, dispersion=0.5, factors=0, effect=0.6):
@@ -50,3 +51,27 @@ def sequenced(rng, n=400, p=300, k=4, *, mean=2.0, dispersion=0.5, factors=0, ef
     log_means = log_means + rng.normal(size=(n, factors)) @ rng.normal(0, 0.3, (factors, p))
     means = np.exp(log_means + rng.normal(0, 0.6, (n, 1)))
     return rng.poisson(means * rng.gamma(1 / dispersion, dispersion, (n, p))), labels
+
+
+def single_cells(n, genes=2000, k=10, step=20_000):
+    """Counts that are about 5% non-zero, with unequal depth, and 20 dense features."""
+    rng = np.random.default_rng(1)
+    labels, parts = rng.integers(k, size=n), []
+    rates = np.exp(rng.normal(0, 1, genes) + rng.normal(0, 1, (k, genes)) * (rng.random(genes) < 0.2))
+    cumulative = np.cumsum(rates / rates.sum(axis=1, keepdims=True), axis=1) + np.arange(k)[:, None]
+    for start in range(0, n, step):
+        own = labels[start : start + step]
+        cells = np.repeat(
+            np.arange(len(own), dtype=np.int32), rng.poisson(rng.lognormal(np.log(103), 0.4, len(own)))
+        )
+        found = np.searchsorted(cumulative.ravel(), own[cells] + rng.random(len(cells))) % genes
+        parts.append(
+            sparse.csr_array(
+                (np.ones(len(cells), np.float32), (cells, found.astype(np.int32))), (len(own), genes)
+            )
+        )
+    blocks = {
+        "rna": sparse.vstack(parts, "csr"),
+        "protein": rng.normal(0, 0.5, (k, 20))[labels] + rng.normal(size=(n, 20)),
+    }
+    return blocks, labels

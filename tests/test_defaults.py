@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hand_coded import WORKLOADS, simulate
 from helpers import default, quick
-from scenarios import clustered, sequenced
+from scenarios import clustered, sequenced, single_cells
 from sklearn.metrics import adjusted_rand_score as ari
 from studies import STUDIES
 
@@ -49,6 +49,13 @@ def test_a_given_prior_is_used_as_given_in_the_data_units():
 def test_counts_are_clustered_by_profile_and_not_by_depth(family):
     counts, truth = sequenced(np.random.default_rng(0), 200, 150, 3, mean=10, effect=1)
     assert ari(truth, quick(om.Mixture({"rna": counts}, 3, families={"rna": family})).labels) > 0.95
+
+
+@pytest.mark.parametrize("logged", [False, True])
+def test_clusters_of_sparse_counts_are_not_patterns_of_zeros(logged):
+    blocks, truth, *_ = single_cells(800, genes=1000, k=3)
+    data, families = (blocks["rna"].log1p(), None) if logged else (blocks["rna"], {"rna": "counts"})
+    assert ari(truth, default(om.Mixture({"rna": data}, 3, families=families), "cavi", chains=1).labels) > 0.9
 
 
 def test_the_wide_workload():

@@ -42,7 +42,8 @@ class Normal(RealFamily):
     factors
         How many latent factors describe the correlation within a cluster. By default they are
         counted from the data. With 0, features are independent given the label. With more, the
-        clusters share the factors' loadings and each feature's precision.
+        clusters share the factors' loadings and each feature's precision. For that reason a block
+        with many zeros, such as log counts, gets at least one.
     """
 
     mean: Prior = None
@@ -74,7 +75,7 @@ class Normal(RealFamily):
             mean_weight=self.prior_or("mean_weight", 0.25, block),
             shape=shape,
             rate=self.prior_or("rate", shape * variance / 4, block),
-            factors=count_factors(values, labels) if self.needs_partition else int(self.factors),
+            factors=_choose_factors(values, labels) if self.needs_partition else int(self.factors),
             centre=self.centre_for(block, mean),
             scale=np.sqrt(variance),
         )
@@ -179,6 +180,16 @@ class Normal(RealFamily):
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         return self._symbolic_normal(variables["mean"], variables["precision"], x, observed)
+
+
+def _choose_factors(values: np.ndarray, labels: np.ndarray) -> int:
+    """Count the factors, but take at least one if many cells are tied at their feature's lowest value.
+
+    With a precision of its own, a cluster could gain without bound by holding only zeros of a
+    feature. In the factor model the clusters share the precisions.
+    """
+    ties = np.sum(values == np.fmin.reduce(values, axis=0, initial=np.inf)) - values.shape[1]
+    return max(count_factors(values, labels), int(ties > 0.1 * np.sum(~np.isnan(values))))
 
 
 def log_normaliser(weight: np.ndarray, shape: np.ndarray, rate: np.ndarray) -> np.ndarray:

@@ -1,0 +1,166 @@
+"""What the default settings find, beside k-means and similarity network fusion."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from hand_coded import WORKLOADS, simulate
+from measure import show, watched
+from scale import in_own_process
+from scenarios import clustered, sequenced, single_cells, varied
+from sklearn.cluster import KMeans, spectral_clustering
+from sklearn.metrics import adjusted_rand_score as ari
+from studies import STUDIES
+
+import omixture as om
+from omixture.numerics.components import standardised
+
+SEEDS = range(1, 6)
+
+
+def mean_agreement(partitions):
+    return np.mean([ari(first, second) for first, second in combinations(partitions, 2)])
+
+
+def peers(model):
+    """Run the peers on standardised blocks: counts on the log scale, levels as indicators, gaps at the mean."""
+    import snf
+
+    joint = model.joint
+    blocks = [
+        standardised(m.for_every_sample(m.family.embed(m.block, joint.samples[m.block.rows])))
+        for m in joint.blocks
+    ]
+    found = {"k-means": KMeans(joint.k, n_init=10, random_state=0).fit_predict(np.hstack(blocks))}
+    if joint.n <= 2000:
+        # snfpy passes a keyword that scikit-learn has since dropped.
+        snf.compute.check_array = lambda array, **options: np.asarray(array)
+        neighbours = min(20, joint.n // 4)
+        fused = snf.snf(snf.make_affinity(blocks, K=neighbours), K=neighbours)
+        found["SNF"] = spectral_clustering(fused, n_clusters=joint.k, random_state=0)
+    return {name: pd.Series(labels, joint.samples) for name, labels in found.items()}
+
+
+def one_study(name):
+    study, labels, warned, seconds, peak = STUDIES[name], [], 0, [], 0
+    tables = study.tables()
+    for seed in SEEDS:
+        with watched() as used:
+            model = om.Mixture(tables, study.k, families=study.families)
+            fit = model.fit(random_seed=seed, progressbar=False)
+        labels.append(fit.labels)
+        seconds.append(used.seconds)
+        warned, peak = warned + (not fit.diagnose().ok), max(peak, used.peak)
+        del fit
+    row = {"data (label)": f"{study.folder} ({study.label})", "k": study.k}
+    row |= {"ARI": np.median([study.score(found) for found in labels]), "agreement": mean_agreement(labels)}
+    row |= {"seconds": np.median(seconds), "peak GB": peak, "warned": f"{warned} of {len(SEEDS)}"}
+    return row | {peer: round(study.score(found), 2) for peer, found in peers(model).items()}
+
+
+def real_data():
+    STUDIES["breast"].path()
+    show(
+        "Default fits of public data, over five seeds", [in_own_process(one_study, name) for name in STUDIES]
+    )
+
+
+def variational():
+    rows = []
+    for name in ("breast", "cll", "heart", "election"):
+        study, row = STUDIES[name], {"data": STUDIES[name].folder}
+        for method in ("cavi", "advi"):
+            # The second model is new, so it has only what the first left in the caches on disk.
+            for _ in range(2 if name == "breast" else 1):
+                model = study.model()
+                with watched() as used:
+                    fit = model.fit(method, random_seed=1, progressbar=False)
+            row |= {
+                f"{method} ARI": study.score(fit.labels),
+                f"{method} sizes": np.bincount(fit.labels).tolist(),
+            }
+            row[f"{method} seconds"] = used.seconds
+        with watched() as used:
+            model.fit("advi", random_seed=2, progressbar=False)
+        rows.append(row | {"advi again": used.seconds})
+    show("Variational fits (ADVI's first time includes compiling, except on the first row)", rows)
+
+
+def simulations():
+    rows = []
+    for seed in SEEDS:
+        real, binary, truth = simulate(*WORKLOADS["wide"], seed=seed)
+        model = om.Mixture({"real": real, "binary": binary}, 5)
+        first, second = (
+            model.fit(random_seed=s, chains=2, draws=100, progressbar=False).labels for s in (1, 2)
+        )
+        rows.append({"data seed": seed, "ARI": ari(truth, first), "agreement": ari(first, second)})
+    show("The wide workload", rows)
+
+    rows = []
+    for effect in (1.5, 1.0):
+        errors = [
+            om.Mixture(b, "auto").k - s["k"] for b, _, s in (varied(seed, effect) for seed in range(20))
+        ]
+        counts = {
+            "right": errors.count(0),
+            "too few": sum(e < 0 for e in errors),
+            "too many": sum(e > 0 for e in errors),
+        }
+        rows.append({"size of the effects": effect} | counts)
+    show("k='auto' on twenty simulations", rows)
+
+    rows = []
+    for factors in (0, 2):
+        stated, right = [], []
+        for seed in range(6):
+            blocks, truth = clustered(
+                np.random.default_rng(seed),
+                1500,
+                2,
+                factors=factors,
+                effect=0.45,
+                missing=0.1,
+                sizes=(40, 20, 20),
+            )
+            fit = om.Mixture(blocks, 2).fit("gibbs", chains=2, draws=300, random_seed=seed, progressbar=False)
+            matches = fit.labels.to_numpy() == truth
+            stated.extend(fit.probabilities.max(axis=1))
+            right.extend(matches if matches.mean() > 0.5 else ~matches)
+        near = np.abs(np.array(stated) - 0.8) < 0.05
+        rows.append(
+            {
+                "factors": factors,
+                "samples": near.sum(),
+                "stated": np.mean(stated, where=near),
+                "right": np.mean(right, where=near),
+            }
+        )
+    show("Assignments given 75% to 85%, on overlapping clusters", rows)
+
+
+def counts():
+    families = {
+        "counts": "counts",
+        "NegativeBinomial": om.NegativeBinomial(exposure="depth"),
+        "Poisson": om.Poisson(exposure="depth"),
+    }
+
+    def scores(tables, k, score):
+        models = {
+            name: om.Mixture(tables, k, families=dict.fromkeys(tables, f)) for name, f in families.items()
+        }
+        return {
+            name: round(score(m.fit("cavi", draws=2, random_seed=1).labels), 2) for name, m in models.items()
+        }
+
+    study, (cells, truth) = STUDIES["citeseq"], single_cells(3000)
+    rows = [{"data": study.folder} | scores(study.tables(), study.k, study.score)]
+    rows.append(
+        {"data": "5% non-zero, Poisson"} | scores({"rna": cells["rna"]}, 10, lambda found: ari(truth, found))
+    )
+    for mean, factors in [(2, 0), (50, 0), (2, 3), (50, 3)]:
+        values, known = sequenced(np.random.default_rng(2), mean=mean, factors=factors)
+        row = {"data": f"mean {mean}, overdispersed, {factors} factors"}
+        rows.append(row | scores({"rna": values}, 4, lambda found, known=known: ari(known, found)))
+    show("ARI of the models for counts", rows)
