@@ -102,11 +102,11 @@ def efficiency():
         start = time.perf_counter()
         return function(sweeps)[sweeps // 5 :], time.perf_counter() - start
 
-    def ours(model, method, draws):
+    def ours(model, method, draws, thin=1):
         options = {"chains": 1, "cores": 1, "random_seed": 0, "progressbar": False}
         model.fit(method, draws=2, tune=0, **options)
         start = time.perf_counter()
-        fit = model.fit(method, draws=draws, tune=draws // 4, **options)
+        fit = model.fit(method, draws=draws, tune=draws // 4, thin=thin, **options)
         return fit.idata["posterior"]["pi"].to_numpy()[0], time.perf_counter() - start
 
     tables = STUDIES["election"].tables()
@@ -130,6 +130,7 @@ def efficiency():
         runs |= {
             m: ours(model, m, n) for m, n in {"gibbs": 40_000, "collapsed": 2000, "tempered": 300}.items()
         }
+        runs["gibbs, thin=5"] = ours(model, "gibbs", 16_000, 5)
         # Sorted prevalences do not depend on the clusters' numbers.
         rates = {
             key: min(az.ess(series[None]) for series in np.sort(pi).T) / s for key, (pi, s) in runs.items()

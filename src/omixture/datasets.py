@@ -7,6 +7,7 @@ in the system's cache folder.
 from __future__ import annotations
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -111,7 +112,9 @@ def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _load(name: str) -> Any:
-    pooch, rdata = (require(module, "omixture.datasets", "pooch rdata") for module in ("pooch", "rdata"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # About a progress bar that is never shown.
+        pooch, rdata = (require(module, "omixture.datasets", "pooch rdata") for module in ("pooch", "rdata"))
     file = f"{name}.rda"
     folder = Path(os.environ.get("OMIXTURE_CACHE") or pooch.os_cache("omixture")).expanduser()
     try:

@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import cfunc, types
+from numba import types
 
-from omixture.numerics.jit import OPTIONS
+from omixture.numerics.jit import as_pointer
 
 
 class Term(NamedTuple):
@@ -58,6 +58,6 @@ def as_pointers(move: Any, predict: Any) -> tuple[Any, Any]:
     that depends on neither the cluster nor the other rows' labels.
     """
     return (
-        cfunc(types.void(_TERM, types.intp, types.intp, types.float64), cache=True, **OPTIONS)(move),
-        cfunc(types.float64(_TERM, types.intp, types.intp), cache=True, **OPTIONS)(predict),
+        as_pointer(move, types.void(_TERM, types.intp, types.intp, types.float64)),
+        as_pointer(predict, types.float64(_TERM, types.intp, types.intp)),
     )

@@ -13,7 +13,7 @@ from omixture.data.blocks import Block
 from omixture.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
 from omixture.families.real import RealFamily
-from omixture.numerics.jit import formula
+from omixture.numerics.jit import boxed, formula, kernel, put
 from omixture.numerics.special import LOG_2PI, log
 
 
@@ -66,13 +66,18 @@ class KnownVarianceNormal(RealFamily):
 
     @override
     def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-        mean, precision = _posterior(totals, self.prior, slice(None), slice(None))
-        return (mean + rng.standard_normal(mean.shape) / np.sqrt(precision),)
+        return (_draw(boxed(rng), totals, self.prior),)
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        (mean,) = values
-        return np.stack([-(LOG_2PI + mean**2) / 2, mean, np.full_like(mean, -0.5)], axis=1)
+        return _natural(*values)
+
+    @staticmethod
+    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw the values, and return their natural coefficients."""
+        drawn = _draw(box, totals, prior)
+        put(out, drawn.ravel())
+        return _natural(drawn)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -141,3 +146,20 @@ def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
     """
     precision = prior[1, j] + totals[c, 0, j]
     return (prior[1, j] * prior[0, j] + totals[c, 1, j]) / precision, precision
+
+
+@kernel
+def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    means = box[0].standard_normal((len(totals), totals.shape[2]))
+    for c, j in np.ndindex(means.shape):
+        mean, precision = _posterior(totals, prior, c, j)
+        means[c, j] = mean + means[c, j] / np.sqrt(precision)
+    return means
+
+
+@kernel
+def _natural(mean: np.ndarray) -> np.ndarray:
+    natural = np.full((len(mean), 3, mean.shape[1]), -0.5)
+    for c, j in np.ndindex(mean.shape):
+        natural[c, 0, j], natural[c, 1, j] = -(LOG_2PI + mean[c, j] ** 2) / 2, mean[c, j]
+    return natural

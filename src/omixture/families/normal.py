@@ -18,7 +18,7 @@ from omixture.families.real import RealFamily
 from omixture.numerics.components import count_factors
 from omixture.numerics.jit import boxed, formula, kernel, put
 from omixture.numerics.random import draw_log_gammas
-from omixture.numerics.special import LOG_2PI, digamma, exp, gammaln, log, log_rising
+from omixture.numerics.special import LOG_2PI, exp, log, log_gamma, log_rising, psi
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,19 +110,15 @@ class Normal(RealFamily):
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
-        mean, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
-        precision, log_precision = shape / rate, digamma(shape) - np.log(rate)
-        constant = (log_precision - LOG_2PI - precision * mean**2 - 1 / weight) / 2
-        return np.stack([constant, precision * mean, -precision / 2], axis=1)
+        return _expected_natural(totals, self.prior)
 
     @override
     def log_marginal(self, totals: np.ndarray) -> np.ndarray:
-        _, weight, shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
-        return log_normaliser(weight, shape, rate) - self._prior_normaliser - totals[:, 0] * (LOG_2PI / 2)
+        return _log_normaliser(totals, self.prior) - self._prior_normaliser
 
     @cached_property
     def _prior_normaliser(self) -> np.ndarray:
-        return log_normaliser(*self.prior[1:])
+        return _log_normaliser(np.zeros((1, 3, self.prior.shape[1])), self.prior)
 
     @staticmethod
     @override
@@ -192,11 +188,6 @@ def _choose_factors(values: np.ndarray, labels: np.ndarray) -> int:
     return max(count_factors(values, labels), int(ties > 0.1 * np.sum(~np.isnan(values))))
 
 
-def log_normaliser(weight: np.ndarray, shape: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """Return the log normalising constant of a Normal-Gamma density, less log(2 pi) / 2."""
-    return gammaln(shape) - shape * np.log(rate) - np.log(weight) / 2
-
-
 @formula
 def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
     """Return the Normal-Gamma conditional of cluster c and feature j, given n, sum x and sum x^2.
@@ -245,3 +236,29 @@ def _natural(mean: np.ndarray, log_precision: np.ndarray) -> np.ndarray:
             natural[c, 1, j] = precision * mean[c, j]
             natural[c, 2, j] = -precision / 2
     return natural
+
+
+@kernel
+def _expected_natural(totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    natural = np.empty(totals.shape)
+    for c in range(len(totals)):
+        for j in range(totals.shape[2]):
+            mean, weight, shape, rate = _posterior(totals, prior, c, j)
+            precision, log_precision = shape / rate, psi(shape) - log(rate)
+            natural[c, 0, j] = (log_precision - LOG_2PI - precision * mean**2 - 1 / weight) / 2
+            natural[c, 1, j] = precision * mean
+            natural[c, 2, j] = -precision / 2
+    return natural
+
+
+@kernel
+def _log_normaliser(totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Return log( Gamma(shape) / (rate^shape sqrt(weight) (2 pi)^(n / 2)) )."""
+    result = np.empty((len(totals), totals.shape[2]))
+    for c in range(len(totals)):
+        for j in range(totals.shape[2]):
+            _, weight, shape, rate = _posterior(totals, prior, c, j)
+            result[c, j] = (
+                log_gamma(shape) - shape * log(rate) - (log(weight) + totals[c, 0, j] * LOG_2PI) / 2
+            )
+    return result

@@ -14,7 +14,7 @@ from omixture.designs import Design, power_design
 from omixture.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
 from omixture.families.exposure import ExposureFamily
-from omixture.numerics.jit import boxed, formula
+from omixture.numerics.jit import boxed, formula, kernel, put
 from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import digamma, gammaln, log, log_rising
 
@@ -69,13 +69,18 @@ class Poisson(ExposureFamily):
 
     @override
     def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-        shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
-        return (draw_log_gammas(boxed(rng), shape) - np.log(rate),)
+        return (_draw(boxed(rng), totals, self.prior),)
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        (log_rate,) = values
-        return np.stack([-np.exp(log_rate), log_rate], axis=1)
+        return _natural(*values)
+
+    @staticmethod
+    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Draw the values, and return their natural coefficients."""
+        drawn = _draw(box, totals, prior)
+        put(out, drawn.ravel())
+        return _natural(drawn)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -130,3 +135,22 @@ class Poisson(ExposureFamily):
 def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
     """Return the conditional Gamma(shape + sum x, rate + sum of exposures)."""
     return prior[0, j] + np.abs(totals[c, 1, j]), prior[1, j] + np.abs(totals[c, 0, j])
+
+
+@kernel
+def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    shapes = np.empty((len(totals), totals.shape[2]))
+    for c, j in np.ndindex(shapes.shape):
+        shapes[c, j] = _posterior(totals, prior, c, j)[0]
+    log_rates = draw_log_gammas(box, shapes)
+    for c, j in np.ndindex(shapes.shape):
+        log_rates[c, j] -= log(_posterior(totals, prior, c, j)[1])
+    return log_rates
+
+
+@kernel
+def _natural(log_rate: np.ndarray) -> np.ndarray:
+    natural = np.empty((len(log_rate), 2, log_rate.shape[1]))
+    for c, j in np.ndindex(log_rate.shape):
+        natural[c, 0, j], natural[c, 1, j] = -np.exp(log_rate[c, j]), log_rate[c, j]
+    return natural

@@ -8,11 +8,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import cfunc, typeof, types
+from numba import typeof, types
 
 from omixture.joint import Joint, State
 from omixture.moves import gibbs
-from omixture.numerics.jit import OPTIONS, boxed, kernel, put, typed_list
+from omixture.numerics.jit import as_pointer, boxed, kernel, put, typed_list
 from omixture.profiles import Independent
 
 #: The most samples x statistics. Beyond the processor's cache, the blocks' own designs are quicker.
@@ -32,9 +32,7 @@ def _width(joint: Joint) -> int:
 @cache
 def _as_pointer(update: Any) -> Any:
     cube, matrix, vector = types.float64[:, :, ::1], types.float64[:, ::1], types.float64[::1]
-    return cfunc(cube(typeof(boxed(np.random.default_rng(0))), cube, matrix, vector), cache=True, **OPTIONS)(
-        update
-    )
+    return as_pointer(update, cube(typeof(boxed(np.random.default_rng(0))), cube, matrix, vector))
 
 
 class Sweeper:

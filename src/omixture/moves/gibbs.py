@@ -8,7 +8,7 @@ from omixture.errors import FitError
 from omixture.families.base import Values
 from omixture.joint import Joint, State
 from omixture.numerics.jit import boxed, kernel
-from omixture.numerics.random import draw_index, draw_log_gamma, normalise
+from omixture.numerics.random import draw_log_gamma, locate, normalise
 
 
 class Assignment(NamedTuple):
@@ -131,7 +131,7 @@ def assign_kernel(prevalence: np.ndarray, weights: np.ndarray) -> tuple[np.ndarr
 @kernel
 def labels_kernel(box: Any, probabilities: np.ndarray) -> np.ndarray:
     """Do the work of `draw_labels`."""
-    rng, labels = box[0], np.empty(len(probabilities), np.intp)
+    uniforms, labels = box[0].random(len(probabilities)), np.empty(len(probabilities), np.intp)
     for i in range(len(labels)):
-        labels[i] = draw_index(rng, probabilities[i])
+        labels[i] = locate(probabilities, i, uniforms[i])
     return labels

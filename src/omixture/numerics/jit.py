@@ -1,12 +1,13 @@
 """How this package uses Numba."""
 
+import os
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import cfunc, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numba.typed import List
@@ -29,6 +30,13 @@ def put(target: np.ndarray, source: np.ndarray) -> None:
     """Copy a vector. Slice assignment is several times slower, to run and to compile."""
     for i in range(len(source)):
         target[i] = source[i]
+
+
+@cache
+def as_pointer(function: Any, signature: Any) -> Any:
+    """Compile a function so that kernels can take it as an argument, and so run any family."""
+    # One that was typed at a prompt has no file beside which to keep a cache.
+    return cfunc(signature, cache=os.path.exists(function.__code__.co_filename), **OPTIONS)(function)
 
 
 def typed_list(items: Sequence[Any]) -> Any:

@@ -41,16 +41,21 @@ def draw_log_gammas(box: Any, shapes: np.ndarray) -> np.ndarray:
 
 
 @inline
-def draw_index(rng: np.random.Generator, probabilities: np.ndarray) -> int:
-    """Draw an index. One with probability zero is never drawn."""
-    remaining = rng.random() * probabilities.sum()
-    index = 0
-    for candidate in range(len(probabilities) - 1):
-        remaining -= probabilities[candidate]
-        index += remaining >= 0
-    while index > 0 and probabilities[index] == 0:  # Rounding can overshoot the last positive entry.
-        index -= 1
-    return index
+def locate(weights: np.ndarray, row: int, point: float) -> int:
+    """Find the column whose stretch of a row's running total holds this point. A zero weight has none."""
+    column = 0
+    for candidate in range(weights.shape[1] - 1):
+        point -= weights[row, candidate]
+        column += point >= 0
+    while column > 0 and weights[row, column] == 0:  # Rounding can overshoot the last positive weight.
+        column -= 1
+    return column
+
+
+@inline
+def draw_index(rng: np.random.Generator, weights: np.ndarray) -> int:
+    """Draw an index in proportion to its weight."""
+    return locate(weights[None], 0, rng.random() * weights.sum())
 
 
 @kernel

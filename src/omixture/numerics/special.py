@@ -72,16 +72,21 @@ def gammaln(x: np.ndarray) -> np.ndarray:
     return flat.reshape(x.shape)
 
 
+@inline
+def psi(x: float) -> float:
+    """Return the derivative of log Gamma for positive x, by its series at x + 8."""
+    # Pairing 1 / (x + i) with 1 / (x + 7 - i) halves the divisions.
+    base, y = x * (x + 7), x + 8
+    shift = (2 * x + 7) * (1 / base + 1 / (base + 6) + 1 / (base + 10) + 1 / (base + 12))
+    return log(y) - 0.5 / y - _polynomial(_DIGAMMA_SERIES, 1 / (y * y)) / (y * y) - shift
+
+
 @kernel
 def digamma(x: np.ndarray) -> np.ndarray:
-    """Return the derivative of log Gamma for a positive array, by its series at x + 8."""
+    """Apply `psi` to an array."""
     flat = x.flatten()
     for i in range(len(flat)):
-        shift = 0.0
-        for step in range(8):
-            shift += 1 / (flat[i] + step)
-        y = flat[i] + 8
-        flat[i] = log(y) - 0.5 / y - _polynomial(_DIGAMMA_SERIES, 1 / (y * y)) / (y * y) - shift
+        flat[i] = psi(flat[i])
     return flat.reshape(x.shape)
 
 

@@ -124,9 +124,10 @@ def _sampled(draws: Draws) -> Diagnosis:
             "barely told apart. Read the probabilities, not the labels, and try more draws or k='auto'."
         )
     elif still and draws.joint.k > 1:
-        if n_chains > 1 and draws.settings["init"] != "labels":
+        travelled = "round_trips" in chains and chains["round_trips"].all()
+        if travelled or (n_chains > 1 and draws.settings["init"] != "labels"):
             notes.append(
-                "Labels hardly move, but independent chains found the same ones: they are certain, not stuck."
+                "Labels hardly move, but separate attempts found the same ones: they are certain, not stuck."
             )
         else:
             problems.append(
@@ -136,17 +137,17 @@ def _sampled(draws: Draws) -> Diagnosis:
     gap, spread = np.ptp(chains["data_logp"]), data_logp.std(axis=1).mean()
     if n_draws > 1 and gap > 2 * spread + 1:
         problems.append(
-            f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}. "
-            + remedy
+            f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}."
+            + f" {remedy}" * (modes == 1)
         )
 
     monitored = _monitored(draws) if n_draws >= 8 else {}
     problems += _slow_mixing(monitored)
-    if n_chains > 1:
+    if agreement >= SAME_PARTITION:
         notes.append(
             f"{n_chains} chains agree on the partition at {agreement:.2f} or more (adjusted Rand index)."
         )
-    else:
+    elif n_chains == 1:
         notes.append("With one chain, other modes cannot be seen and R-hat compares only its two halves.")
     if "round_trips" in chains and not chains["round_trips"].any():
         notes.append(

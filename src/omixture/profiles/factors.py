@@ -261,9 +261,15 @@ class Factors(BlockModel):
         basis, _ = principal_components(
             standardised(scores.own + scores.covariance @ scores.linear[0]), count
         )
-        # Ranked by variance explained, a spare factor that has fixed on one feature comes last.
+        # Directions are ranked against what the other features cannot predict of each one. Against the
+        # fitted noise, a spare factor that has fixed on a single feature would look strong.
+        loadings, precision = q.moments.coefficients[:, 1:], q.moments.weight
+        leverage = precision * np.einsum("ja,ja->j", loadings @ scores.covariance.mean(axis=0), loadings)
+        weights = -2 * q.moments.natural[0, 2] * np.maximum(1 - leverage, 0.01)
         correlations = standardised(self.design.columns(np.arange(self.n_features))).T @ basis / len(basis)
-        _, singular, rotation = np.linalg.svd(correlations, full_matrices=False)
+        _, singular, rotation = np.linalg.svd(
+            correlations * np.sqrt(weights / weights.mean())[:, None], full_matrices=False
+        )
         return basis @ rotation.T, singular**2
 
     @override

@@ -14,7 +14,7 @@ from omixture.variational import cavi
 
 #: Blocks with more features than this are sketched for the first stage.
 WIDE = 50
-#: Components on which values of k are compared.
+#: Components on which values of k are compared. Factor analysis needs a few to spare, to find the best.
 COMPARED_COMPONENTS = 15
 STARTS = 18
 FINALISTS = 3
@@ -37,7 +37,7 @@ class Search:
     """
 
     def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:
-        count = COMPARED_COMPONENTS if dimensions else MAX_FACTORS + joint.k - 1
+        count = max(COMPARED_COMPONENTS, 0 if dimensions else MAX_FACTORS + joint.k + 2)
         components = [model.components(count) for model in joint.blocks]
         sizes: Sequence[int | None] = dimensions or [None] * len(joint.blocks)
         fine = [
