@@ -5,8 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from hand_coded import WORKLOADS, simulate
-from measure import show, watched
-from scale import in_own_process
+from measure import in_own_process, show, watched
 from scenarios import clustered, sequenced, single_cells, varied
 from sklearn.cluster import KMeans, spectral_clustering
 from sklearn.metrics import adjusted_rand_score as ari
@@ -55,13 +54,17 @@ def one_study(name):
     row = {"data (label)": f"{study.folder} ({study.label})", "k": study.k}
     row |= {"ARI": np.median([study.score(found) for found in labels]), "agreement": mean_agreement(labels)}
     row |= {"seconds": np.median(seconds), "peak GB": peak, "warned": f"{warned} of {len(SEEDS)}"}
-    return row | {peer: round(study.score(found), 2) for peer, found in peers(model).items()}
+    return (
+        row
+        | {"k-means": "", "SNF": ""}
+        | {peer: round(study.score(found), 2) for peer, found in peers(model).items()}
+    )
 
 
 def real_data():
     STUDIES["breast"].path()
     show(
-        "Default fits of public data, over five seeds", [in_own_process(one_study, name) for name in STUDIES]
+        "Default fits of public data, over five seeds", (in_own_process(one_study, name) for name in STUDIES)
     )
 
 

@@ -1,22 +1,45 @@
 """What the benchmarks share: timing, memory and printing."""
 
+import multiprocessing
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import pandas as pd
 import psutil
 
 import omixture as om
 
 
 def show(title, rows):
+    """Print dictionaries as a Markdown table, each as soon as it is made."""
+
+    def cell(value):
+        return (
+            str(value)
+            if not isinstance(value, float)
+            else f"{value:.3g}"
+            if abs(value) < 1000
+            else f"{value:,.0f}"
+        )
+
     print(f"\n## {title}\n")
-    table = pd.DataFrame(rows).map(lambda v: f"{v:.3g}" if isinstance(v, float) and abs(v) < 1000 else v)
-    table = table.map(lambda v: f"{v:,.0f}" if isinstance(v, float) else v).astype(str).replace("nan", "")
-    for cells in [table.columns, ["---"] * table.shape[1], *table.fillna("").to_numpy()]:
-        print("| " + " | ".join(cells) + " |", flush=True)
+    for number, row in enumerate(rows):
+        for cells in [row, ["---"] * len(row)] * (number == 0) + [map(cell, row.values())]:
+            print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def in_own_process(function, *arguments):
+    """Run in a new interpreter, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, multiprocessing.get_start_method(), function, arguments).result()
+
+
+def _call(start_method, function, arguments):
+    # A spawned process would spawn its own workers too, which a user's would not.
+    multiprocessing.set_start_method(start_method, force=True)
+    return function(*arguments)
 
 
 def best_time(run, repeats=3):
@@ -46,7 +69,7 @@ def watched():
         return total / 1e9
 
     def poll():
-        while not done.wait(0.25):
+        while not done.wait(0.5):
             result.peak = max(result.peak, memory())
 
     watcher, start = threading.Thread(target=poll), time.perf_counter()

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import show, watched
-from scale import in_own_process
+from measure import in_own_process, show, watched
 from scenarios import clustered
 
 import omixture as om
@@ -101,7 +100,9 @@ def by_shape():
         {f"{s}, k={k}" + ", gaps" * bool(m): in_own_process(one_input, s, k, m) for s, k, m in cases}
     )
     table["worst 10x"] = table[["wide, k=3", "tall, k=3"]].max(axis=1) / table["medium, k=3"]
-    show("Seconds for each operation", table.round(2).rename_axis("operation").reset_index())
+    show(
+        "Seconds for each operation", table.round(2).rename_axis("operation").reset_index().to_dict("records")
+    )
 
 
 def by_family():

@@ -4,13 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import best_time, show, watched
+from measure import best_time, in_own_process, show, watched
 from scenarios import clustered, single_cells
 from sklearn.metrics import adjusted_rand_score
 
@@ -48,13 +46,8 @@ def one_case(name):
     return row | {"diagnosis": "ok" if fit.diagnose().ok else "warns"}
 
 
-def in_own_process(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def large():
-    show("Default fits of large inputs", [in_own_process(one_case, name) for name in CASES])
+    show("Default fits of large inputs", (in_own_process(one_case, name) for name in CASES))
 
 
 def command_line():

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,14 @@ from omixture.posterior.recorder import Recorder
 from omixture.steps import GibbsStep
 
 TABLE = separated()[0]
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_as_at_a_terminal():
+    """A test runner in the background may have been told to ignore Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.parametrize(
@@ -94,9 +104,43 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, tmp_path, cores):
 
 
 def test_ctrl_c_before_any_draw_is_an_interruption(monkeypatch):
-    monkeypatch.setattr(GibbsStep, "sweep", lambda self, state: signal.raise_signal(signal.SIGINT))
+    sweep = GibbsStep.sweep
+    monkeypatch.setattr(
+        GibbsStep, "sweep", lambda *given: signal.raise_signal(signal.SIGINT) or sweep(*given)
+    )
     with pytest.raises(KeyboardInterrupt):
         quick(om.Mixture({"a": TABLE}, 3))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("cores", ["1", "2"])
+def test_ctrl_c_at_a_terminal_still_writes_the_results(tmp_path, cores):
+    """The signal goes to the whole process group, at whatever instruction each process has reached."""
+    TABLE.to_csv(tmp_path / "a.csv")
+    program = """
+import signal, sys
+from omixture import cli
+from omixture.posterior.recorder import Recorder
+signal.signal(signal.SIGINT, signal.default_int_handler)
+add = Recorder.add
+Recorder.add = lambda self, batch: (add(self, batch), self.stored > 20 and print("drawing", flush=True))
+sys.exit(cli.main())
+"""
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        *"fit a.csv -k 3 --draws 100000 --tune 1 --cores".split(),
+        cores,
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:
+        assert any("drawing" in line for line in process.stdout)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.stdout.read()
+    assert process.returncode == 130
+    assert "Traceback" not in output
+    assert not om.load(tmp_path / "results/fit.nc").complete
 
 
 def test_a_worker_that_dies_is_an_error(monkeypatch):

@@ -33,9 +33,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, FitError, OSError, MemoryError) as error:
         print(f"omixture: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemError) as error:
+        # Numba wraps a Ctrl-C that arrives during a compiled call.
+        if not isinstance(_root_cause(error), KeyboardInterrupt):
+            raise
         print("omixture: interrupted.", file=sys.stderr)
         return INTERRUPTED
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.__cause__) if error.__cause__ else error
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,8 +97,11 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     spare = max(in_time // draws, int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
     thin = int(options.thin or (1 if options.draws else spare))
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
-    # Starting a worker costs more than a quick chain.
-    worth_processes = options.cores or cost * thin * (draws + tune) > 0.2
+    # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
+    start_method = (
+        multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    )
+    worth_processes = options.cores or cost * thin * (draws + tune) > (0.2 if start_method == "fork" else 5)
     processes = min(cores, chains) if worth_processes else 1
     batch = int(np.clip(SECONDS_PER_BATCH / (cost * thin), 1, batch_size(joint)))
     return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed), batch)

@@ -6,9 +6,12 @@ sweeps then do not wait on PyMC's loop or on a worker's pipe, and no draw is sto
 
 from __future__ import annotations
 
+import os
+import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +38,36 @@ STEPS: dict[str, type[GibbsStep]] = {"gibbs": GibbsStep, "collapsed": CollapsedS
 _pymc_lock = threading.Lock()
 
 
+class _Interruption:
+    """Puts Ctrl-C off until a batch is whole. Raised inside a compiled call, it would lose the run.
+
+    A second Ctrl-C takes effect at once. Forked workers inherit the handler, and wait to be told to stop.
+    """
+
+    requested = False
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        # Only the main thread gets signals, and a program may have a handler of its own.
+        ours = threading.current_thread() is threading.main_thread()
+        if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, self._request)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def _request(self, *_: Any) -> None:
+        self.check()
+        self.requested = True
+
+    def check(self) -> None:
+        if self.requested:
+            raise KeyboardInterrupt
+
+
 class _InBatches(MixtureStep):
     """Starts a chain, and runs a sweep step on it for a batch of draws at a time."""
 
@@ -42,7 +75,7 @@ class _InBatches(MixtureStep):
 
     def __init__(self, model: pm.Model, plan: Plan) -> None:
         self.inner, self.plan = STEPS[plan.method](model=model, thin=plan.thin), plan
-        joint = self.inner.layout.joint
+        joint, self.interruption, self.parent = self.inner.layout.joint, _Interruption(), os.getpid()
         self.sweeper = compiled.Sweeper(joint) if plan.method == "gibbs" and compiled.applies(joint) else None
         self.tuning, self.keeping = (
             np.diff([*range(0, n, plan.batch), n]).tolist() for n in (plan.tune, plan.draws)
@@ -55,6 +88,8 @@ class _InBatches(MixtureStep):
         self.state, self.made = None, 0
 
     def advance(self, point: Point) -> Result:
+        if os.getpid() == self.parent:
+            self.interruption.check()  # PyMC would otherwise go on to the next chain.
         state, size = self.state or self.layout.start(self.rng), (self.tuning + self.keeping)[self.made]
         if self.sweeper:
             states, assignments = self.sweeper.run(self.rng, state, size, self.plan.thin)
@@ -81,7 +116,7 @@ class _Forwarding(NDArray):
 
     recorders: list[Recorder]
     report: Callable[[int], None]
-    interrupted: threading.Event
+    interruption: _Interruption
 
     def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
         self.chain, self.draws, self.draw_idx = chain, draws, 0
@@ -89,16 +124,14 @@ class _Forwarding(NDArray):
         self.samples = {name: np.zeros((draws, *shape)) for name, shape in self.var_shapes.items()}
 
     def record(self, point: Point, sampler_stats: Any = None, *, in_warmup: bool) -> None:
-        if self.interrupted.is_set():
-            raise KeyboardInterrupt  # PyMC would otherwise go on to the next chain.
         if batch := sampler_stats[0]["batch"]:
             self.recorders[self.chain].add(batch)
         self.report(sampler_stats[0]["size"])
         self.draw_idx += 1
+        self.interruption.check()
 
     def close(self) -> None:
-        if self.draw_idx < self.draws:
-            self.interrupted.set()
+        self.interruption.requested |= self.draw_idx < self.draws
         self.draw_idx = self.draws
 
 
@@ -139,10 +172,10 @@ def _run(start: Start, plan: Plan, chains: range, report: Any = None, mp_ctx: An
         placeholder = model.rvs_to_values[model["pi"]]
         shapes, dtypes = {placeholder.name: (start.joint.k - 1,)}, {placeholder.name: float}
         trace = _Forwarding(model=model, vars=[placeholder], fn=tuple, var_shapes=shapes, var_dtypes=dtypes)
-        trace.report, trace.interrupted = report or (lambda draws: None), threading.Event()
+        trace.report, trace.interruption = report or (lambda draws: None), step.interruption
         trace.recorders = [Recorder(start.joint, plan.draws, plan.chains) for _ in chains]
         try:
-            with warnings.catch_warnings():
+            with step.interruption.deferred(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*return_inferencedata=False")
                 pm.sample(
                     len(step.keeping),
