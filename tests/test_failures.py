@@ -130,7 +130,7 @@ sys.exit(cli.main())
         sys.executable,
         "-c",
         program,
-        *"fit a.csv -k 3 --draws 100000 --tune 1 --cores".split(),
+        *["fit", "a.csv", "-k", "3", "--draws", "100000", "--tune", "1", "--cores"],
         cores,
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

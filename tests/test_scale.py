@@ -71,7 +71,7 @@ def test_threads_do_not_change_a_chain(monkeypatch):
 def test_default_storage_is_bounded():
     joint = om.Mixture({"x": np.random.default_rng(0).integers(2, size=(20, 40_000))}, 5).joint
     chosen = plan.make_plan(joint, plan.Options(None, None, None, None, None, None, 0))
-    assert chosen.chains * chosen.draws * bytes_per_draw(joint) <= plan.BYTES
+    assert chosen.chains * chosen.draws * bytes_per_draw(joint) <= plan.MOST_BYTES
     assert chosen.thin > 1
 
 

@@ -22,7 +22,9 @@ METHODS = (*SAMPLERS, "advi", "cavi")
 
 CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
 #: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
-SECONDS, BYTES = 10.0, 500e6
+SECONDS, BYTES = 10.0, 250e6
+#: Storage may grow to this, to keep the draws in each chain that the diagnostics need.
+MOST_BYTES, CHECKABLE_DRAWS = 1.1e9, 64
 #: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
 SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
 #: Progress is shown, and Ctrl-C keeps draws, in batches of about this long.
@@ -80,7 +82,7 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     method = options.method or ("cavi" if joint.lazy else "collapsed" if affordable else "gibbs")
     chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
     if method not in SAMPLERS:
-        draws = options.draws or int(np.clip(BYTES / 2 / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
+        draws = options.draws or int(np.clip(BYTES / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
         pointwise = bool(not joint.lazy and draws * sweep <= SECONDS / 2)
         return Plan(
             method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed), batch_size(joint)
@@ -92,9 +94,10 @@ def make_plan(joint: Joint, options: Options) -> Plan:
     in_time = int(
         np.clip(SECONDS / (1.5 * cost), DRAWS // 2 if method == "tempered" else FEWEST_DRAWS, DRAWS)
     )
-    in_space = max(int(BYTES / (chains * bytes_per_draw(joint))), FEWEST_DRAWS // 4)
+    size = chains * bytes_per_draw(joint)
+    in_space = int(max(BYTES / size, min(MOST_BYTES / size, CHECKABLE_DRAWS), 10))
     draws = int(options.draws or min(in_time, in_space))
-    spare = max(in_time // draws, int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
+    spare = max(round(in_time / draws), int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
     thin = int(options.thin or (1 if options.draws else spare))
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.

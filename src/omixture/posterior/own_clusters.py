@@ -15,12 +15,12 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from omixture.joint import Joint
-from omixture.numerics.components import MAX_FACTORS
 from omixture.posterior.agreement import adjusted_rand, contingency
 from omixture.posterior.draws import Draws
 from omixture.posterior.parts import affordable_rows, alone, generator, pick
 from omixture.profiles import BlockModel
 from omixture.search.choose_k import compare_k
+from omixture.search.modes import COMPARED_COMPONENTS
 from omixture.search.sketch import directions
 
 #: Two clusters touch unless the density between them falls below this share of the lower peak.
@@ -59,7 +59,7 @@ def separate_groups(model: BlockModel, labels: np.ndarray) -> tuple[np.ndarray, 
     A mixture explains correlation or skewness by slicing one cloud, with no gap between the slices.
     Return each sample's group, and which pairs of groups have a clear gap.
     """
-    scores, _ = model.components(max(directions(model, MAX_FACTORS * 3 // 2), 1))
+    scores, _ = model.components(max(directions(model, COMPARED_COMPONENTS), 1))
     large = np.flatnonzero(np.bincount(labels) >= FEWEST_MEMBERS)
     if len(large) < 2:
         return np.zeros_like(labels), np.zeros((1, 1), bool)

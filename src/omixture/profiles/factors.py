@@ -12,23 +12,13 @@ from omixture.designs import PowerDesign
 from omixture.families.base import Values
 from omixture.families.normal import Normal
 from omixture.numerics.components import principal_components, standardised
-from omixture.numerics.linalg import apply, inverse_roots, log_diagonals, masked_sums, outer_products
-from omixture.numerics.special import LOG_2PI
-from omixture.profiles import inclusion, latent, regression, rescaling
+from omixture.numerics.linalg import apply, inverse_roots, masked_sums, outer_products
+from omixture.profiles import inclusion, integration, latent, regression, rescaling
 from omixture.profiles.base import BlockModel, Statistics
+from omixture.profiles.integration import Scores
 from omixture.profiles.scope import Scope
 
 REFINEMENTS = 15
-
-
-class Scores(NamedTuple):
-    """The scores' conditional: f_i | z_i = c ~ Normal(own_i + covariance_i linear_c, covariance_i)."""
-
-    own: np.ndarray
-    root: np.ndarray
-    covariance: np.ndarray
-    linear: np.ndarray
-    log_likelihood: np.ndarray
 
 
 class Approximation(NamedTuple):
@@ -75,7 +65,7 @@ class Factors(BlockModel):
         sweep = 300_000 + self.stored_cells * (0.5 + 0.15 * size) + 30 * size * (rows + p)
         if isinstance(self.block.values, np.ndarray) and np.isnan(self.block.values.sum()):
             sweep += size**2 * (0.05 * rows * p + 20 * (rows + p))
-        return sweep, 100_000 + rows * (self.k + 4) * (70 + size**2 / 2)
+        return sweep, 350_000 + rows * (self.k + 4) * (70 + size**2 / 2)
 
     def _key(self, name: str) -> str:
         return "loadings_own" if self.select and name == "loadings" else name
@@ -83,50 +73,11 @@ class Factors(BlockModel):
     def _loadings(self, values: Values) -> np.ndarray:
         return values["loadings_own"] * values["relevant"][..., None] if self.select else values["loadings"]
 
-    def _weigh(self, density: Any, identity: Any) -> Any:
-        """Raise p(f | z) to the block's weight. Below one, a standard normal takes up the rest."""
-        rest = max(1 - self.weight, 0)
-        constant, linear, precision = map(self.weighted, density)
-        return constant - rest * self.dimensions * LOG_2PI / 2, linear, precision + rest * identity
-
-    def _integrate(self, moments: regression.Moments, density: latent.Density) -> Scores:
-        """Integrate each sample's scores out of p(x | f) p(f | c), using its observed cells only.
-
-        With a = loadings' T (x - offset) and S = (loadings' T loadings + precision)^-1, completing the square gives
-        log p(x | c) = log p(x | f = 0) + constant_c + log |2 pi S| / 2 + (a + linear_c)' S (a + linear_c) / 2.
-        """
-        design, q, complete = self.design, self.dimensions, self.design.complete
-        constant, linear, precision = self._weigh(density, np.eye(q))
-
-        second = (
-            moments.second(pooled=True)
-            if complete
-            else masked_sums(design.mask, moments.second(pooled=False))
-        )
-        first = design.project(moments.coefficients * moments.weight[:, None])
-        at_zero = np.zeros((len(self.samples), 1))
-        design.add_log_likelihood(
-            moments.natural, design.log_base + first[:, 0] - second[:, 0, 0] / 2, at_zero
-        )
-
-        shift = first[:, 1:] - second[:, 1:, 0]
-        root = inverse_roots(second[:, 1:, 1:] + precision)
-        covariance = root.mT @ root
-        own = apply(covariance, shift)
-        common = (
-            at_zero[design.rows, 0] + log_diagonals(root).sum(axis=1) + np.einsum("ia,ia->i", own, shift) / 2
-        )
-        curvature = (
-            covariance.reshape(-1, q * q) @ (linear[:, :, None] * linear[:, None]).reshape(-1, q * q).T
-        )
-        log_likelihood = own @ linear.T + (curvature / 2 + constant + q * LOG_2PI / 2) + common[:, None]
-        return Scores(own, root, covariance, linear, log_likelihood)
-
     def _scores(self, values: Values) -> Scores:
         # A sweep ends by drawing labels and the next begins by drawing scores, at the same values.
         if self._last is None or self._last[0] is not values:
             moments = regression.moments(values["offset"], self._loadings(values), values["precision"])
-            self._last = (values, self._integrate(moments, latent.density(values)))
+            self._last = (values, integration.integrate(self, moments, latent.density(values)))
         return self._last[1]
 
     @override
@@ -206,7 +157,7 @@ class Factors(BlockModel):
 
     @override
     def add_expected_log_likelihood(self, q: Approximation, out: np.ndarray) -> Scores:
-        scores = self._integrate(q.moments, q.clusters.expected)
+        scores = integration.integrate(self, q.moments, q.clusters.expected)
         out[self.block.rows] += scores.log_likelihood
         return scores
 
@@ -374,25 +325,4 @@ class Factors(BlockModel):
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
-        import pytensor.tensor as pt
-
-        offset, loadings, noise, mean, precision = (variables[name] for name in self.likelihood_variables)
-        q, linear = self.dimensions, mean @ precision
-        log_det = pt.log(pt.diagonal(pt.linalg.cholesky(precision))).sum()
-        density = (log_det - q * LOG_2PI / 2 - (linear * mean).sum(axis=1) / 2, linear, precision)
-        constant, linear, precision = self._weigh(density, pt.eye(q))
-
-        residual, scaled = (x - offset) * observed, loadings * noise[:, None]
-        at_zero = (observed @ (pt.log(noise) - LOG_2PI) - residual**2 @ noise) / 2
-        shift = residual @ scaled
-        if self.design.complete:
-            root = pt.linalg.cholesky(loadings.T @ scaled + precision)
-            own, pulls = (pt.linalg.solve_triangular(root, v.T, lower=True).T for v in (shift, linear))
-            squares = (own**2).sum(axis=1)[:, None] + 2 * own @ pulls.T + (pulls**2).sum(axis=1)
-        else:
-            second = observed @ (loadings[:, :, None] * scaled[:, None, :]).reshape((-1, q * q))
-            root = pt.linalg.cholesky(second.reshape((-1, q, q)) + precision)
-            solved = pt.linalg.solve_triangular(root, shift[:, :, None] + linear.T, lower=True, b_ndim=2)
-            squares = (solved**2).sum(axis=1)
-        common = at_zero - pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1) + q * LOG_2PI / 2
-        return (common[:, None] + constant + squares / 2) * observed.max(axis=1)[:, None]
+        return integration.symbolic_log_likelihood(self, variables, x, observed)
