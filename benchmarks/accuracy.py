@@ -1,11 +1,12 @@
 """What the default settings find, beside k-means and similarity network fusion."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from hand_coded import WORKLOADS, simulate
-from measure import in_own_process, show, watched
+from measure import best_time, in_own_process, show, watched
 from scenarios import clustered, sequenced, single_cells, varied
 from sklearn.cluster import KMeans, spectral_clustering
 from sklearn.metrics import adjusted_rand_score as ari
@@ -40,6 +41,10 @@ def peers(model):
     return {name: pd.Series(labels, joint.samples) for name, labels in found.items()}
 
 
+def describe(fit):
+    return repr(om.Fit(fit.draws).diagnose())
+
+
 def one_study(name):
     study, labels, warned, seconds, peak = STUDIES[name], [], 0, [], 0
     tables = study.tables()
@@ -50,10 +55,16 @@ def one_study(name):
         labels.append(fit.labels)
         seconds.append(used.seconds)
         warned, peak = warned + (not fit.diagnose().ok), max(peak, used.peak)
+        diagnosing = best_time(partial(describe, fit), 1)
         del fit
     row = {"data (label)": f"{study.folder} ({study.label})", "k": study.k}
     row |= {"ARI": np.median([study.score(found) for found in labels]), "agreement": mean_agreement(labels)}
-    row |= {"seconds": np.median(seconds), "peak GB": peak, "warned": f"{warned} of {len(SEEDS)}"}
+    row |= {
+        "seconds": np.median(seconds),
+        "diagnose seconds": diagnosing,
+        "peak GB": peak,
+        "warned": f"{warned} of {len(SEEDS)}",
+    }
     return (
         row
         | {"k-means": "", "SNF": ""}

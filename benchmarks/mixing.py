@@ -125,7 +125,7 @@ def efficiency():
     }
     rows = []
     for name, (model, by_hand) in problems.items():
-        runs = {"hand-coded": timed(by_hand, 50_000), "PyMC's steps": by_pymc(model, 200, False, "pymc")}
+        runs = {"hand-coded": timed(by_hand, 50_000), "PyMC's steps": by_pymc(model, 100, False, "pymc")}
         runs |= {"NUTS": by_pymc(model, 1000, True, "pymc"), "nutpie": by_pymc(model, 1000, True, "nutpie")}
         runs |= {
             m: ours(model, m, n) for m, n in {"gibbs": 40_000, "collapsed": 2000, "tempered": 300}.items()
