@@ -15,7 +15,7 @@ class Study(NamedTuple):
     folder: str
     label: str | None
     k: int
-    families: dict[str, str] = {}  # noqa: RUF012
+    families: dict[str, str] = {}
 
     def path(self):
         if not (root := os.environ.get("OMIXTURE_DATA")):

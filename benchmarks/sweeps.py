@@ -8,7 +8,7 @@ from measure import plain_model, show
 from threadpoolctl import threadpool_limits
 
 import omixture as om
-from omixture.variational import cavi
+from omixture.inference import cavi
 
 K = 5
 SWEEPS = {"small": 2000, "wide": 500, "tall": 200}

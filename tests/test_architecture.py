@@ -4,9 +4,8 @@ from pathlib import Path
 import omixture
 
 LAYERS = [
-    "errors", "files", "progress", "numerics", "data", "datasets", "designs", "families", "profiles", "joint", "names",
-    "moves", "model", "steps", "variational", "search", "posterior", "engines", "storage", "report", "fit", "mixture",
-    "verify", "cli", "__main__", "__init__",
+    "errors", "progress", "numerics", "io", "data", "datasets", "families", "model", "inference", "results", "report",
+    "fit", "mixture", "verify", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

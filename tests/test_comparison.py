@@ -39,7 +39,7 @@ def test_cluster_numbers_and_row_order_play_no_part():
     draws, backwards = fit.draws, slice(None, None, -1)
     idata = draws.idata.isel(cluster=backwards, obs=backwards)
     idata["posterior"] = idata["posterior"].to_dataset().assign_coords(cluster=[0, 1])
-    joint = type(draws.joint)(draws.joint.samples[backwards], draws.joint.blocks, draws.joint.alpha)
+    joint = type(draws.joint)(draws.joint.samples[backwards], draws.joint.components, draws.joint.allocation)
     found = fit.compare(om.Fit(replace(draws, joint=joint, idata=idata)))
     assert (found.agreement, found.distance, found.matching.tolist()) == (1, 0, [1, 0])
     assert found.widths["ratio"].tolist() == [1, 1, 1]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import omixture as om
-from omixture.posterior import contributions, parts
-from omixture.posterior.own_clusters import crosses
+from omixture.results import contributions, parts
+from omixture.results.own_clusters import crosses
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 

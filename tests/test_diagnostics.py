@@ -5,8 +5,8 @@ from helpers import default, quick, separated
 from sklearn.metrics import adjusted_rand_score
 
 import omixture as om
-from omixture.posterior.agreement import adjusted_rand
-from omixture.posterior.diagnostics import diagnose
+from omixture.inference.agreement import adjusted_rand
+from omixture.results.diagnostics import diagnose
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ import pytest
 from helpers import quick, separated
 
 import omixture as om
-from omixture import files
-from omixture.posterior.recorder import Recorder
-from omixture.steps import GibbsStep
+from omixture.inference import gibbs
+from omixture.inference.recorder import Recorder
+from omixture.io import files
 
 TABLE = separated()[0]
 
@@ -81,9 +81,9 @@ def interrupt_after(monkeypatch, draws):
     """Send this process a real SIGINT once it has recorded this many draws."""
     add, seen = Recorder.add, [0]
 
-    def counting(self, batch):
-        add(self, batch)
-        before, seen[0] = seen[0], seen[0] + len(batch.states.labels)
+    def counting(self, states, assignments):
+        add(self, states, assignments)
+        before, seen[0] = seen[0], seen[0] + len(states.labels)
         if before < draws <= seen[0]:
             signal.raise_signal(signal.SIGINT)
 
@@ -104,10 +104,8 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, tmp_path, cores):
 
 
 def test_ctrl_c_before_any_draw_is_an_interruption(monkeypatch):
-    sweep = GibbsStep.sweep
-    monkeypatch.setattr(
-        GibbsStep, "sweep", lambda *given: signal.raise_signal(signal.SIGINT) or sweep(*given)
-    )
+    sweep = gibbs.sweep
+    monkeypatch.setattr(gibbs, "sweep", lambda *given: signal.raise_signal(signal.SIGINT) or sweep(*given))
     with pytest.raises(KeyboardInterrupt):
         quick(om.Mixture({"a": TABLE}, 3))
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -120,10 +118,10 @@ def test_ctrl_c_at_a_terminal_still_writes_the_results(tmp_path, cores):
     program = """
 import signal, sys
 from omixture import cli
-from omixture.posterior.recorder import Recorder
+from omixture.inference.recorder import Recorder
 signal.signal(signal.SIGINT, signal.default_int_handler)
 add = Recorder.add
-Recorder.add = lambda self, batch: (add(self, batch), self.stored > 20 and print("drawing", flush=True))
+Recorder.add = lambda self, *batch: (add(self, *batch), self.stored > 20 and print("drawing", flush=True))
 sys.exit(cli.main())
 """
     command = [
@@ -144,12 +142,12 @@ sys.exit(cli.main())
 
 
 def test_a_worker_that_dies_is_an_error(monkeypatch):
-    parent, sweep = os.getpid(), GibbsStep.sweep
+    parent, sweep = os.getpid(), gibbs.sweep
 
-    def dying(self, state):
-        return sweep(self, state) if os.getpid() == parent else os.kill(os.getpid(), signal.SIGKILL)
+    def dying(*given):
+        return sweep(*given) if os.getpid() == parent else os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(GibbsStep, "sweep", dying)
+    monkeypatch.setattr(gibbs, "sweep", dying)
     with pytest.raises(om.FitError, match="worker process died"):
         quick(om.Mixture({"a": TABLE}, 3), cores=2, mp_ctx="fork")
 

@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 from helpers import default, quick, separated
-from scenarios import clustered
 from sklearn.metrics import adjusted_rand_score as ari
 
 import omixture as om
-from omixture.moves import compiled, gibbs
-from omixture.search.start import Start
-from omixture.variational import advi
+from omixture.inference import advi
 
 
 @pytest.fixture(scope="module")
@@ -77,25 +74,6 @@ def test_advi_in_minibatches_with_feature_selection(monkeypatch):
     np.testing.assert_allclose(
         fit.idata["posterior"]["a_mean"].mean(["chain", "draw"]), means, atol=4 / np.sqrt(90)
     )
-
-
-@pytest.mark.parametrize("thin", [1, 3])
-def test_the_compiled_loop_gives_the_same_chain_as_the_plain_sweep(thin):
-    blocks, _ = clustered(np.random.default_rng(0), 50, 3, missing=0.2, effect=0.5, sizes=(5, 4, 3))
-    blocks["levels"] = np.random.default_rng(0).integers([2, 4], size=(50, 2))
-    families = {"first": om.Normal(factors=0), "second": om.Normal(factors=0), "levels": "categorical"}
-    joint = om.Mixture(blocks, 3, families=families, select_features=False, weights={"second": 0.5}).joint
-    state = Start(joint, joint, np.arange(50), "random")(np.random.default_rng(1))
-    assert compiled.applies(joint)
-    states, assignments = compiled.Sweeper(joint).run(np.random.default_rng(2), state, 20, thin)
-    rng = np.random.default_rng(2)
-    for draw in range(20):
-        for _ in range(thin):
-            state, assignment = gibbs.sweep(rng, joint, state)
-        np.testing.assert_array_equal(states.labels[draw], state.labels)
-        np.testing.assert_allclose(assignments.log_density[draw], assignment.log_density, atol=1e-8)
-        for stacked, values in zip(states.profiles, state.profiles, strict=True):
-            assert all(np.allclose(stacked[name][draw], value) for name, value in values.items())
 
 
 def test_stated_probabilities_are_calibrated():

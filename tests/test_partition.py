@@ -7,7 +7,7 @@ from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
 import omixture as om
-from omixture.posterior import partition
+from omixture.results import partition
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 

@@ -10,12 +10,10 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score as ari
 
 import omixture as om
-from omixture.designs import powers
-from omixture.engines import plan
+from omixture.data.designs import powers
+from omixture.inference import chunks, plan, start
+from omixture.inference.recorder import bytes_per_draw
 from omixture.numerics import threads
-from omixture.posterior.recorder import bytes_per_draw
-from omixture.search import start
-from omixture.variational import chunks
 
 COUNTS, TRUTH = sequenced(np.random.default_rng(0), 240, 60, 3, mean=2, effect=2.5)
 
@@ -45,7 +43,7 @@ def test_sparse_data_stays_sparse_and_gives_the_dense_result(family, method):
         om.Mixture({"x": form(values)}, 3, families={"x": family}) for form in (np.array, sparse.csr_matrix)
     ]
     dense, thin = (quick(model, method, init=TRUTH, chains=1) for model in models)
-    assert sparse.issparse(models[1].joint.blocks[0].design.values)
+    assert sparse.issparse(models[1].joint.observations[0].design.values)
     np.testing.assert_allclose(thin.probabilities, dense.probabilities, atol=1e-3)
 
 
@@ -70,7 +68,7 @@ def test_threads_do_not_change_a_chain(monkeypatch):
 
 def test_default_storage_is_bounded():
     joint = om.Mixture({"x": np.random.default_rng(0).integers(2, size=(20, 40_000))}, 5).joint
-    chosen = plan.make_plan(joint, plan.Options(None, None, None, None, None, None, 0))
+    chosen = plan.make_plan(joint, "gibbs", plan.Options(None, None, None, None, None, None, 0))
     assert chosen.chains * chosen.draws * bytes_per_draw(joint) <= plan.MOST_BYTES
     assert chosen.thin > 1
 

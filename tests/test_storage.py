@@ -5,8 +5,8 @@ import xarray as xr
 from scipy import sparse
 
 import omixture as om
-from omixture.families import FAMILIES
-from omixture.storage import FORMAT_VERSION
+from omixture.families.base import FAMILIES
+from omixture.results.storage import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import omixture as om
 from omixture.errors import ConvergenceWarning, FitError, InputError
-from omixture.files import check_writable
+from omixture.io.files import check_writable
 
 RESULTS = ("fit.nc", "clusters.csv", "report.html")
 INTERRUPTED = 130
@@ -63,6 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--overwrite", action="store_true", help="replace results that are already there")
     _add_pairs(fit, "--family", str, "BLOCK=FAMILY", "normal, bernoulli, categorical or counts")
     _add_pairs(fit, "--weight", float, "BLOCK=POWER", "raise a block's likelihood to a power")
+    fit.add_argument(
+        "--plain", action="store_true", help="the textbook mixture: no factors, selection or transform"
+    )
     fit.add_argument(
         "--annotations", type=Path, metavar="FILE", help="sample annotations, for the report only"
     )
@@ -154,7 +157,7 @@ def _reading(options: argparse.Namespace) -> dict[str, Any]:
 
 def _check_folder(options: argparse.Namespace) -> None:
     """Check the run's options and its output folder, without making anything."""
-    from omixture.engines.plan import Options
+    from omixture.inference.plan import Options
 
     Options(
         options.method, options.draws, options.tune, options.chains, options.cores, options.thin, options.seed
@@ -190,7 +193,9 @@ def _fit(options: argparse.Namespace) -> int:
     _check_folder(options)
     reading = _reading(options)
     tables = om.read(_paths(options.files), quiet=True, **reading)
-    model = om.Mixture(tables, options.k, families=dict(options.family), weights=dict(options.weight))
+    model = om.Mixture(
+        tables, options.k, families=dict(options.family), weights=dict(options.weight), plain=options.plain
+    )
     annotations = None
     if options.annotations:
         annotations = om.read_annotations(
@@ -220,7 +225,7 @@ def _predict(options: argparse.Namespace) -> int:
 def _demo(options: argparse.Namespace) -> int:
     from itertools import count
 
-    from omixture.posterior.agreement import adjusted_rand
+    from omixture.inference.agreement import adjusted_rand
 
     fresh = (Path(f"omixture-demo-{number}" if number > 1 else "omixture-demo") for number in count(1))
     options.out = options.out or next(path for path in fresh if options.overwrite or not path.exists())

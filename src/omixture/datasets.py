@@ -14,8 +14,8 @@ from typing import Any
 
 import pandas as pd
 
-from omixture.data.formats import require
 from omixture.errors import InputError
+from omixture.io.formats import require
 
 __all__ = ["DownloadError", "Study", "breast_tcga", "nutrimouse"]
 

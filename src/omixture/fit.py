@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from omixture import storage
-from omixture.data.writing import write_back
 from omixture.errors import InputError, whole_number
-from omixture.files import check_writable
+from omixture.io.files import check_writable
+from omixture.io.writing import write_back
 from omixture.numerics.threads import using
-from omixture.posterior import markers, partition, prediction
-from omixture.posterior.annotations import Annotations, annotate
-from omixture.posterior.checks import Checks, check
-from omixture.posterior.comparison import Comparison, compare
-from omixture.posterior.contributions import Contributions, contributions
-from omixture.posterior.diagnostics import Diagnosis, diagnose
-from omixture.posterior.draws import Draws
-from omixture.posterior.imputation import Imputation, impute
-from omixture.posterior.partition import CredibleBall
 from omixture.report.tables import write_clusters
+from omixture.results import markers, partition, prediction, storage
+from omixture.results.annotations import Annotations, annotate
+from omixture.results.checks import Checks, check
+from omixture.results.comparison import Comparison, compare
+from omixture.results.contributions import Contributions, contributions
+from omixture.results.diagnostics import Diagnosis, diagnose
+from omixture.results.draws import Draws
+from omixture.results.imputation import Imputation, impute
+from omixture.results.partition import CredibleBall
+from omixture.results.predictive import predictive
 
 if TYPE_CHECKING:
     from omixture.report.plots import Plots
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 class Fit:
     """A fitted mixture. `Mixture.fit` and `load` make one.
 
-    Clusters are numbered from the largest. If the chains found different modes, everything but
-    `idata` and `modes` describes the one with the highest log density.
+    Clusters are numbered from the largest, unless the model tells them apart. If the chains found different
+    modes, everything but `idata` and `modes` describes the one with the highest log density.
     """
 
     def __init__(self, draws: Draws) -> None:
@@ -184,6 +184,21 @@ class Fit:
     def check(self) -> Checks:
         """Compare the data with simulations from the fit, and test missingness against the clusters."""
         return check(self.draws)
+
+    @using(1)
+    def predictive(self, draws: int | None = None) -> xr.DataTree:
+        """Return replicates of the blocks, as they were given, for `az.plot_ppc_dist` and `az.loo_pit`.
+
+        Each cell is drawn given its sample's label and factor scores, and is NaN where the data are.
+        The result's ``log_likelihood`` is by cell too, so LOO leaves out one cell at a time.
+
+        Parameters
+        ----------
+        draws
+            How many replicates, up to the 200 or fewer states that a fit keeps. By default all,
+            or fewer for large data.
+        """
+        return predictive(self.draws, None if draws is None else whole_number(draws, "`draws`", 1))
 
     @using(1)
     def predict(self, new: Any, exposure: Mapping[str, Any] | None = None) -> pd.DataFrame:

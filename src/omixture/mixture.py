@@ -4,30 +4,47 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from omixture.data import Dataset, align
-from omixture.engines.approximating import approximate
-from omixture.engines.plan import SAMPLERS, Options, check_draws, check_memory, checked_init, make_plan
+from omixture.data import align
+from omixture.data.blocks import Dataset
 from omixture.errors import ConvergenceWarning, InputError, whole_number
-from omixture.families import DEFAULTS, Family
+from omixture.families import DEFAULTS, PLAIN, Family, Normal
 from omixture.families.base import checked
 from omixture.fit import Fit
-from omixture.joint import Joint, State
+from omixture.inference import cavi
+from omixture.inference.approximating import approximate
+from omixture.inference.plan import (
+    SAMPLERS,
+    Options,
+    Plan,
+    check_draws,
+    check_memory,
+    default_method,
+    make_plan,
+)
+from omixture.inference.recorder import Record
+from omixture.inference.resolve import Request, Resolved, resolve, without_constants
+from omixture.inference.start import Start, checked_init
+from omixture.model.hyperpriors import is_hyperprior, median
+from omixture.model.joint import Joint, State
+from omixture.model.names import hyperprior_name
 from omixture.numerics.threads import using
-from omixture.posterior.draws import assemble
 from omixture.progress import status
-from omixture.search.resolve import Request, Resolved, resolve, without_constants
-from omixture.search.start import Start
-from omixture.variational import cavi
+from omixture.results.draws import Draws, assemble
+from omixture.results.predictive import count_rounding
 
 if TYPE_CHECKING:
     import pymc as pm
+
+    from omixture.model.declaration import Declaration
+    from omixture.model.extension import Extension
 
 MAX_K = 1000
 
@@ -49,12 +66,22 @@ class Mixture:
         For any block, a family or one of ``"normal"``, ``"bernoulli"``, ``"categorical"`` and
         ``"counts"``. The rest are inferred.
     alpha
-        The Dirichlet prior of the prevalences: a number, or one for each cluster.
+        The Dirichlet prior of the prevalences: a number, or one for each cluster. Like a family's priors,
+        it may instead be given a hyperprior, such as ``pm.Gamma.dist(2, 1)``.
     select_features
-        Whether a feature may be the same in every cluster, so that noise carries no evidence.
+        Whether a feature may be the same in every cluster, so that noise carries no evidence. By default
+        it may, unless the model is `plain`.
     weights
         For any block, the power to which its likelihood is raised. In a block with factors it is
         the power of p(scores | label), through which alone the block bears on the labels.
+    plain
+        Use the textbook mixture: no selection, no factors, and counts as Poisson rather than on the log
+        scale. Whatever is given in `families` or `select_features` still holds.
+
+    Attributes
+    ----------
+    hyperpriors
+        The priors that were given distributions, by the names of their variables.
 
     Raises
     ------
@@ -76,16 +103,20 @@ class Mixture:
         *,
         families: Mapping[str, Family | str] | None = None,
         alpha: Any = 1.0,
-        select_features: bool = True,
+        select_features: bool | None = None,
         weights: Mapping[str, float] | None = None,
+        plain: bool = False,
     ) -> None:
         count = (
             None if isinstance(k, str) and k == "auto" else whole_number(k, "`k`, unless it is 'auto',", 1)
         )
-        alpha = checked(alpha, "`alpha`")
+        self.hyperpriors: dict[str, Any] = {}
+        alpha = checked(self._value_of(alpha, "alpha"), "`alpha`")
         if alpha.shape not in ((), (count,)):
             raise InputError("`alpha` must be a number or, if k is given, one for each cluster.")
-        given = {name: _as_family(name, family) for name, family in _by_block(families, "families").items()}
+        given = {
+            name: _as_family(name, family, plain) for name, family in _by_block(families, "families").items()
+        }
         aligned = align(data, {name: family.kind for name, family in given.items()})
         if count and count > min(len(aligned.samples), MAX_K):
             raise InputError(
@@ -98,18 +129,38 @@ class Mixture:
             raise InputError(f"`weights` names {min(unknown)!r}, but the blocks are {list(aligned.blocks)}.")
         for name, block in aligned.blocks.items():
             table = block.schema.table
-            family = given.get(name, given.get(table, DEFAULTS[block.schema.kind]))
-            chosen[name] = family.labelled(block.schema, aligned.samples)
+            family = given.get(name, given.get(table)) or _as_family(name, block.schema.kind, plain)
+            chosen[name] = self._without_hyperpriors(family, name).labelled(block.schema, aligned.samples)
             weight = checked(weights.get(name, weights.get(table, 1.0)), f"The weight of block {name!r}")
             if weight.ndim:
                 raise InputError(f"The weight of block {name!r} must be one number.")
             powers[name] = float(weight)
         kept = without_constants(aligned, chosen)
+        select = not plain if select_features is None else select_features
         self._request = Request(
-            kept, {name: chosen[name] for name in kept.blocks}, powers, count, alpha, select_features
+            kept, {name: chosen[name] for name in kept.blocks}, powers, count, alpha, select
         )
         self._inputs = [block.schema for block in aligned.blocks.values()]
         self._advi: Any = None
+
+    def _value_of(self, prior: Any, name: str, positive: bool = True) -> Any:
+        if not is_hyperprior(prior):
+            return prior
+        self.hyperpriors[name] = prior
+        return median(prior, name, positive)
+
+    def _without_hyperpriors(self, family: Family, block: str) -> Family:
+        if known := [name for name in family.known if is_hyperprior(getattr(family, name))]:
+            raise InputError(
+                f"`{known[0]}` of {type(family).__name__} is taken as known, so it cannot have a hyperprior."
+            )
+        values = {
+            name: self._value_of(
+                getattr(family, name), hyperprior_name(block, name), name not in family.signed
+            )
+            for name in family.priors
+        }
+        return replace(family, **values)
 
     @property
     def data(self) -> Dataset:
@@ -135,7 +186,7 @@ class Mixture:
     @property
     def families(self) -> dict[str, Family]:
         """Each block's family, with its priors and factors filled in."""
-        return {model.name: model.family for model in self.joint.blocks}
+        return {model.name: model.family for model in self.joint.components}
 
     @property
     def evidence(self) -> pd.DataFrame | None:
@@ -148,20 +199,24 @@ class Mixture:
             f"Mixture of {self.k} clusters{chosen} on {self.joint.n:,} samples",
             f"  alpha={self._request.alpha}, select_features={self._request.select}",
         ]
-        for model in self.joint.blocks:
+        for model in self.joint.components:
             weight = f", weight {model.weight:g}" * (model.weight != 1)
-            lines.append(
-                f"  {model.name}: {len(model.block.rows):,} samples x {model.n_features:,} features{weight}"
-            )
-            lines.append(f"    {model.family!r}")
+            samples, features = model.observed.block.values.shape
+            lines += [
+                f"  {model.name}: {samples:,} samples x {features:,} features{weight}",
+                f"    {model.family!r}",
+            ]
+        lines += [f"  {name} has a hyperprior, and is shown at its median." for name in self.hyperpriors]
         lines += [f"  Note: {note}" for note in self.data.notes]
         if self.evidence is not None:
             lines += ["Evidence for k, in nats:", self.evidence.round(1).to_string()]
         return "\n".join(lines)
 
-    def _start(self, init: str | np.ndarray = "search", *, load: bool = True) -> Start:
+    def _declaration(self) -> Declaration:
+        from omixture.model.declaration import Declaration
+
         joint, pilot, rows, _ = self._resolve()
-        return Start(joint.take(np.arange(joint.n)) if load else joint, pilot, rows, init)
+        return Declaration(joint.take(np.arange(joint.n)), pilot, rows, self.hyperpriors)
 
     def to_pymc(self, marginal: bool = False) -> pm.Model:
         """Declare the mixture as a fresh PyMC model, to which terms can be added.
@@ -173,27 +228,23 @@ class Mixture:
             be summed out with them, so they become ``pm.Data``, set from a search. That search also sets
             the initial values, since from PyMC's own a mixture tends to collapse into one cluster.
         """
-        from omixture import model
+        from omixture.model.declaration import start_at
 
         with using(1):
-            start = self._start()
+            declaration = self._declaration()
             if not marginal:
-                return model.declare(start.joint, start)
-            rng = np.random.default_rng(0)
+                return declaration.explicit()
+            rng, start = np.random.default_rng(0), Start.of(declaration, declaration.joint, "search")
             ascent = cavi.ascend(start.pilot, start.approximation(rng), iterations=20)
             state = cavi.sample(rng, start.joint, cavi.with_likeliest_features(ascent.q), ascent.labels)
-        return model.starting_at(model.declare_marginal(start.joint, state), state)
-
-    def _compiled_advi(self, joint: Joint, example: State) -> Any:
-        from omixture.variational.advi import Advi
-
-        self._advi = self._advi or Advi(joint, example)
-        return self._advi
+        start_at(model := declaration.marginal(state)[0], start.joint, state)
+        return model
 
     def fit(
         self,
         method: str | None = None,
         *,
+        model: pm.Model | None = None,
         draws: int | None = None,
         tune: int | None = None,
         chains: int | None = None,
@@ -211,8 +262,11 @@ class Mixture:
         ----------
         method
             ``"gibbs"`` (the uncollapsed sweep), ``"collapsed"``, ``"tempered"``, ``"advi"`` or ``"cavi"``.
-            By default ``"collapsed"``; ``"gibbs"`` where the data are too large for that, and ``"cavi"``
-            for Dask arrays.
+            By default ``"collapsed"`` up to 10,000 samples and five million cells, ``"gibbs"`` beyond, and
+            ``"cavi"`` for Dask arrays.
+        model
+            This mixture's `to_pymc` model, with any added terms, or a copy of it changed by `pm.do` or
+            `pm.observe`. It needs a sampler, and ``"gibbs"`` if a term ties several labels together.
         draws, tune
             Draws to keep and to discard first, in each chain. By default 500 and half as many, or
             fewer for large data.
@@ -252,40 +306,93 @@ class Mixture:
         check_draws(self.data, self._request.k or 1, options)
         with status("Scaling priors and counting factors", progressbar):
             self._resolve(client)
-            plan = make_plan(self.joint, options)
+            extension = self._extension(model) if model is not None or self.hyperpriors else None
+        plan = make_plan(self.joint, _method(method, self.joint, extension), options)
         check_memory(self.joint, plan)
         init = checked_init(init, self.data.samples, self.k)
-        settings = asdict(plan) | {
-            "init": init if isinstance(init, str) else "labels",
-            "complete": True,
-        }
+        settings = asdict(plan) | {"init": init if isinstance(init, str) else "labels", "complete": True}
         settings |= {"notes": list(self.data.notes), "versions": {name: version(name) for name in _RECORDED}}
-        groups = {} if self.evidence is None else {"evidence": self.evidence.to_xarray()}
 
         with using(plan.cores):
-            start = self._start(init, load=plan.method != "cavi")
             if plan.method in SAMPLERS:
-                from omixture.engines.sampling import sample
+                from omixture.inference.runner import run_chains
 
-                found = sample(start, plan, progressbar, client, mp_ctx)
-                settings["complete"] = (
-                    sum(len(chain.posterior["pi"]) for chain in found) == plan.chains * plan.draws
+                extension = extension or self._extension(self.to_pymc())
+                records = run_chains(
+                    partial(_sample, init=init, mp_ctx=mp_ctx), extension, plan, progressbar, client
                 )
+                settings["complete"] = (
+                    sum(len(r.posterior["pi"]) for r in records) == plan.chains * plan.draws
+                )
+                settings |= {
+                    "extended": extension.changed,
+                    "added": [variable.name for variable in extension.added],
+                }
+                result = assemble(extension.layout.joint, records, settings, self._inputs, extension)
             else:
                 with status(f"Fitting by {plan.method.upper()}", progressbar):
-                    chain, groups["optimisation"], settings["converged"] = approximate(
-                        start, plan, lambda example: self._compiled_advi(start.joint, example), client
-                    )
-                found = [chain]
-            result = assemble(start.joint, found, settings, self._inputs)
-            for name, group in groups.items():
-                result.idata[name] = group
+                    result = self._approximate(plan, init, settings, client)
+            if self.evidence is not None:
+                result.idata["evidence"] = self.evidence.to_xarray()
+            count_rounding(result)
             fit = Fit(result)
             if not (diagnosis := fit.diagnose()).ok:
                 warnings.warn(
                     " ".join([diagnosis.verdict, *diagnosis.problems]), ConvergenceWarning, stacklevel=2
                 )
         return fit
+
+    def _extension(self, model: pm.Model | None) -> Extension:
+        import pymc as pm
+
+        from omixture.model.extension import Extension
+
+        extension = Extension(model or self.to_pymc()) if isinstance(model, pm.Model | None) else None
+        if not extension or extension.declaration.pilot is not self._resolve().pilot:
+            raise InputError("`model` must come from this Mixture's own `to_pymc()`.")
+        return extension
+
+    def _approximate(self, plan: Plan, init: Any, settings: dict[str, Any], client: Any) -> Draws:
+        def compiled(example: State) -> Any:
+            from omixture.inference.advi import Advi
+
+            self._advi = self._advi or Advi(self._declaration(), example)
+            return self._advi
+
+        joint, pilot, rows, _ = self._resolve()
+        joint = joint if plan.method == "cavi" else joint.take(np.arange(joint.n))
+        record, optimisation, converged = approximate(Start(joint, pilot, rows, init), plan, compiled, client)
+        result = assemble(joint, [record], settings | {"converged": converged}, self._inputs)
+        result.idata["optimisation"] = optimisation
+        return result
+
+
+def _sample(
+    extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any
+) -> list[Record]:
+    """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""
+    import pymc as pm
+
+    from omixture.inference.runner import Run
+    from omixture.inference.steps import STEPS
+
+    step = STEPS[plan.method](model=extension, thin=plan.thin, init=init)
+    run = Run(extension, step, plan, chains, report)
+    with run.options() as options:
+        pm.sample(plan.draws, tune=plan.tune, model=extension.model, callback=run, mp_ctx=mp_ctx, **options)
+    return run.records()
+
+
+def _method(method: str | None, joint: Joint, extension: Extension | None) -> str:
+    """Choose the method if none was given, from those that the model allows."""
+    if not (extension and extension.changed):
+        return method or default_method(joint)
+    if method not in (None, *SAMPLERS):
+        raise InputError(
+            f"A model with added terms or hyperpriors needs a sampler: {', '.join(SAMPLERS)}; not {method!r}."
+        )
+    coupled = extension.label_density and not extension.label_density.separable
+    return method or ("gibbs" if coupled else default_method(extension.layout.joint))
 
 
 _RECORDED = ("omixture", "pymc", "arviz", "numpy", "numba")
@@ -297,9 +404,11 @@ def _by_block(mapping: Any, name: str) -> dict[str, Any]:
     return {str(key): value for key, value in (mapping or {}).items()}
 
 
-def _as_family(block: str, family: Any) -> Family:
+def _as_family(block: str, family: Any, plain: bool) -> Family:
     if isinstance(family, str) and family in DEFAULTS:
-        return DEFAULTS[family]
+        return (PLAIN if plain else DEFAULTS)[family]
+    if plain and isinstance(family, Normal) and family.needs_partition:
+        return replace(family, factors=0)
     if not isinstance(family, Family):
         raise InputError(
             f"Block {block!r}: {family!r} is not a family. Use one such as om.Normal(), or {list(DEFAULTS)}."

@@ -1,5 +1,6 @@
 """Showing progress."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -23,4 +24,15 @@ def counter(description: str, total: int, shown: bool) -> Iterator[Callable[[int
     # A refreshing thread could hold a lock at the moment that workers are forked.
     with Progress(*columns, auto_refresh=False) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda steps: bar.update(task, advance=steps, refresh=True)
+        done, shown_at = 0, 0.0
+
+        def advance(steps: int) -> None:
+            nonlocal done, shown_at
+            done += steps
+            if (
+                done == total or time.monotonic() - shown_at > 0.1
+            ):  # Drawing the bar takes longer than a sweep.
+                bar.update(task, completed=done, refresh=True)
+                shown_at = time.monotonic()
+
+        yield advance

@@ -14,8 +14,7 @@ from scipy.special import expit, logit
 from textbook import EXPOSURE
 from tiny import LEVEL, SCORES
 
-from omixture.joint import State
-from omixture.moves.gibbs import log_prevalence
+from omixture.model.joint import State
 from omixture.verify.frequencies import estimate, judge
 
 CHAINS = 300
@@ -111,21 +110,20 @@ def carried(block, v):
     if block.select:
         values |= {"relevant": v["relevant"], "relevant_share": logit(v["share"])}
     if "loadings" in v:
-        scale, root = block.family.scale, np.linalg.cholesky(v["factor_precision"])
-        np.fill_diagonal(root, np.log(root.diagonal()))
+        scale = block.family.scale
         values |= {
             "offset": (v["offset"] - block.family.centre) / scale,
             "precision": np.log(v["precision"] * scale**2),
-            "loadings_own" if block.select else "loadings": v["loadings"] / scale[:, None],
+            "loadings": v["loadings"] / scale[:, None],
             "factor_mean": v["factor_mean"],
-            "factor_precision": root[np.tril_indices(SCORES)],
+            "factor_precision": v["factor_precision"],
         }
     return values
 
 
 def with_values(joint, values):
     blocks = {}
-    for b in joint.blocks:
+    for b in joint.observations:
         # A block numbers each feature's own levels from zero.
         first = b.family.allowed.argmax(axis=1) if b.family.level_names() else 0
         blocks[b.name] = replace(b.block, values=values[b.name][b.block.rows] - first)
@@ -147,7 +145,7 @@ def geweke(problem, new_sweep, effort=1, steps=3):
     rng, joint = np.random.default_rng(1), problem.joint
     labels, _, variables = from_prior(rng, problem, CHAINS * min(effort, 4))
     states = [
-        State(z, None, [carried(block, one(variables[block.name], c)) for block in joint.blocks])
+        State(z, {}, [carried(block, one(variables[block.name], c)) for block in joint.components])
         for c, z in enumerate(labels)
     ]
     sweeps, history = [new_sweep() for _ in states], []
@@ -157,8 +155,8 @@ def geweke(problem, new_sweep, effort=1, steps=3):
             sweep(rng, with_values(joint, one(values, c)), states[c])[0] for c, sweep in enumerate(sweeps)
         ]
         labels = np.array([state.labels for state in states])
-        pi = np.exp([log_prevalence(state.prevalence) for state in states])
-        for b, block in enumerate(joint.blocks):
+        pi = np.exp([state.prevalence["log_pi"] for state in states])
+        for b, block in enumerate(joint.components):
             drawn = stacked([state.profiles[b] for state in states])
             known = block.variables(drawn)
             if block.select:

@@ -14,9 +14,9 @@ from textbook import EXPOSURE
 from tiny import EVERY, FACTORS, LEVEL, PLAIN, SELECTED, WEIGHTED, Problem, conjugate, over
 
 import omixture as om
-from omixture.profiles import rescaling
-from omixture.profiles.factors import Scores
-from omixture.variational import cavi
+from omixture.inference import cavi
+from omixture.model.factors import rescaling
+from omixture.model.factors.component import Scores
 from omixture.verify import exact_posterior
 
 seeds = given(seed=st.integers(0, 2**32))
@@ -29,11 +29,11 @@ def random_start(problem, seed):
 
 def from_random_scores(problem, joint, seed):
     """Start a factor model. On five samples its own start has scores of zero, where many terms vanish."""
-    r, block = random_start(problem, seed), joint.blocks[0]
+    r, block = random_start(problem, seed), joint.components[0]
     own = np.random.default_rng(seed).normal(0, 2, (4, 2))
     spread = np.tile(np.eye(2) / 4, (1 if problem.complete else 4, 1, 1))
     statistics = block.statistics(r, Scores(own, None, spread, np.eye(2), None))
-    others = [other.statistics(r) for other in joint.blocks[1:]]
+    others = [other.statistics(r) for other in joint.components[1:]]
     return cavi.update_parameters(joint, cavi.Expectation(r, np.nan, [statistics, *others]))
 
 
@@ -66,13 +66,16 @@ def profile_part(example, family, totals, x, membership):
 def textbook_elbo(problem, q, membership):
     """Evaluate the definition, at any q(z): unlike the library's formula, it need not be up to date."""
     total = dirichlet_part(q.concentration, problem.alpha, membership.sum(axis=0)) + entr(membership).sum()
+    total += problem.log_jacobian.sum()
     for block, own in problem.joint.paired(q.blocks):
         example, x, k = problem.examples[block.name], problem.values[block.name], problem.k
-        apart = profile_part(example, block.family, own.totals[:k], x, block.weight * membership)
+        apart = profile_part(example, block.family, own.features.totals, x, block.weight * membership)
         if not block.select:
             total += apart.sum()
             continue
-        together = profile_part(example, block.family, own.totals[k:], x, np.full((5, 1), block.weight))
+        together = profile_part(
+            example, block.family, own.features.with_pooled[k:], x, np.full((5, 1), block.weight)
+        )
         total += indicator_part(own.inclusion) + own.inclusion @ apart + (1 - own.inclusion) @ together
     return total
 
@@ -148,13 +151,11 @@ def test_no_other_rescaling_gives_a_higher_elbo(problem):
     statistics, own = cavi.update_labels(joint, q).statistics[0], q.blocks[0]
     # The clusters' sums are multiplied by the transpose of B's inverse, so the identity reveals it.
     probe = (*statistics[:4], np.eye(2), statistics[5])
-    found = np.linalg.inv(
-        rescaling.optimise(probe, own.moments, own.inclusion.sum(), own.clusters.expected.precision)[4]
-    ).T
+    found = np.linalg.inv(rescaling.optimise(probe, own.moments, own.clusters.expected.precision)[4]).T
     scatter = 3 * own.moments.second(pooled=True)[0, 1:, 1:] + own.clusters.expected.precision
 
     def gain(change):
-        return (own.inclusion.sum() + 4) * np.linalg.slogdet(change)[1] - np.trace(
+        return (own.moments.inclusion.sum() + 4) * np.linalg.slogdet(change)[1] - np.trace(
             change.T @ scatter @ change
         ) / 2
 
@@ -164,7 +165,7 @@ def test_no_other_rescaling_gives_a_higher_elbo(problem):
 
 def regression_draws(rng, problem, q, j, columns, size):
     """Draw feature j's first `columns` coefficients and its precision from q. Add log prior - log q."""
-    family, features = problem.joint.blocks[0].family, q.features
+    family, features = problem.joint.components[0].family, q.features
     mean_0, weight_0, shape_0, rate_0 = family.prior[:, j]
     rate = (features.rate if columns > 1 else features.rate_without)[j]
     root = features.root[j % len(features.root), :columns, :columns]
@@ -184,12 +185,12 @@ def regression_draws(rng, problem, q, j, columns, size):
 @over(FACTORS)
 def test_the_factor_elbo_against_monte_carlo(problem):
     rng, size, joint = np.random.default_rng(0), 8000, problem.joint
-    joint = replace(joint, blocks=joint.blocks[:1])
+    joint = replace(joint, components=joint.components[:1])
     ascent, (block,) = (
         cavi.ascend(joint, from_random_scores(problem, joint, 0), iterations=2),
-        joint.blocks,
+        joint.components,
     )
-    (q,), r, rows = ascent.q.blocks, ascent.membership, block.block.rows
+    (q,), r, rows = ascent.q.blocks, ascent.membership, block.observed.block.rows
     total = dirichlet_part(ascent.q.concentration, problem.alpha, r.sum(axis=0)) + entr(r).sum()
     total += np.full(size, indicator_part(q.inclusion) if problem.select else 0.0)
 
@@ -212,7 +213,7 @@ def test_the_factor_elbo_against_monte_carlo(problem):
 
     regressors = np.concatenate([np.ones((size, len(rows), 1)), scores], axis=2)
     for j, (centre, scale) in enumerate(zip(block.family.centre, block.family.scale, strict=True)):
-        for columns, share in ((3, q.inclusion[j]), (1, 1 - q.inclusion[j])):
+        for columns, share in ((3, q.moments.inclusion[j]), (1, 1 - q.moments.inclusion[j])):
             coefficients, noise, log_ratio = regression_draws(rng, problem, q, j, columns, size)
             fitted = centre + scale * np.einsum("sia,sa->si", regressors[..., :columns], coefficients)
             cells = stats.norm(fitted, scale / np.sqrt(noise[:, None])).logpdf(problem.values["x"][rows, j])

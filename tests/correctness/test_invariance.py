@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,9 +25,11 @@ from tiny import (
 )
 
 from omixture.families import NegativeBinomial
-from omixture.joint import State
-from omixture.moves import collapsed, gibbs, tempering
-from omixture.profiles import inclusion, latent, rescaling
+from omixture.inference import collapsed, gibbs, tempering
+from omixture.model.allocation import Allocation
+from omixture.model.factors import latent, rescaling
+from omixture.model.joint import State
+from omixture.model.selection import Selection
 from omixture.verify import compare
 
 pytestmark = efforts
@@ -51,16 +54,26 @@ def by_enumeration(problem, sweep, effort, draws=3000):
 def labels_only_by(move):
     """Make a sweep in which nothing else moves a label, so that no correct move can mask a wrong one."""
 
+    def moved(rng, joint, state):
+        partition = collapsed.partition(joint, state)
+        for _ in range(3):
+            move(rng, partition)
+        return state._replace(labels=partition.labels)
+
+    return keeping_labels_of(moved)
+
+
+def keeping_labels_of(move):
     def sweep(rng, joint, state):
-        augmented, labels = gibbs.augment(rng, joint, state), state.labels
-        if partition := collapsed.partition(joint, labels, augmented):
-            for _ in range(3):
-                move(rng, partition)
-            labels = partition.labels
-        profiles = [block.draw(rng, labels, values) for block, values in joint.paired(augmented)]
-        return State(labels, gibbs.draw_prevalence(rng, joint.alpha, labels), profiles), None
+        moved = []
+        state, _ = gibbs.sweep(rng, joint, state, lambda *given: moved.append(move(*given)) or moved[0])
+        return state._replace(labels=moved[0].labels), None
 
     return sweep
+
+
+def after(move):
+    return partial(gibbs.sweep, move=move)
 
 
 def short_ladder():
@@ -83,7 +96,7 @@ def test_gibbs_passes_geweke(problem, effort):
 @over(conjugate(PLAIN + [replace(p, select=False) for p in WEIGHTED]))
 def test_one_collapsed_move_matches_enumeration(problem, move, effort):
     rng, draws = np.random.default_rng(1), np.empty((10_000 * effort, 5), int)
-    partition = collapsed.partition(problem.joint, np.zeros(5, np.intp), [{}, {}])
+    partition = collapsed.partition(problem.joint, State(np.zeros(5, np.intp), {}, [{}, {}]))
     for draw in draws:
         move(rng, partition)
         draw[:] = partition.labels
@@ -104,25 +117,25 @@ def test_one_collapsed_move_passes_geweke(problem, move, effort):
 
 @over(SELECTED + WEIGHTED[::2] + FACTORS[1:3] + WEIGHTED_FACTORS[1:])
 def test_collapsed_sweep_matches_enumeration(problem, effort):
-    assert_agrees(by_enumeration(problem, tempering.collapsed_sweep, effort, 1200))
+    assert_agrees(by_enumeration(problem, after(collapsed.sweep), effort, 1200))
 
 
 @over([p for p in GENERATIVE if p.select])
 def test_collapsed_sweep_passes_geweke(problem, effort):
-    assert_agrees(geweke(problem, lambda: tempering.collapsed_sweep, effort, steps=2))
+    assert_agrees(geweke(problem, lambda: after(collapsed.sweep), effort, steps=2))
 
 
 @over([*SELECTED, WEIGHTED[0], FACTORS[2]])
 def test_tempering_matches_enumeration(problem, effort):
-    assert_agrees(by_enumeration(problem, short_ladder().sweep, effort, 700))
+    assert_agrees(by_enumeration(problem, after(short_ladder()), effort, 700))
 
 
 def test_every_rung_of_a_tuned_ladder_has_its_own_target(effort):
     problem, rng, ladder = PLAIN[0], np.random.default_rng(1), tempering.Ladder(4, warm_up=200)
     joint, state, untuned, draws = problem.joint, problem.start(rng), ladder.powers.copy(), []
     for _ in range(200 + 1200 * effort):
-        state, _ = ladder.sweep(rng, joint, state)
-        draws.append([replica.labels for replica in ladder.replicas])
+        state, _ = gibbs.sweep(rng, joint, state, ladder)
+        draws.append([replica.state.labels for replica in ladder.replicas])
     assert (np.diff(ladder.powers) < 0).all()
     assert ladder.powers[1] > untuned[1]
     assert ladder.round_trips > 0
@@ -142,13 +155,13 @@ def prior_and_posterior(problem, rng):
     """
     ladder = tempering.Ladder(2)
     labels = rng.choice(problem.k, 5, p=rng.dirichlet(problem.alpha))
-    shares = [{"relevant_share": rng.logistic()} for _ in problem.examples]
-    ladder.replicas = [tempering.Replica(labels, shares) for _ in range(2)]
+    shares = [{"relevant_share": rng.logistic()} if problem.select else {} for _ in problem.examples]
+    ladder.replicas = [tempering.Replica(State(labels, {}, shares)) for _ in range(2)]
 
     def sweep(rng, joint, state):
         ladder.sweeps = 0  # The only pair is even, so it would be tried on alternate sweeps.
         # The labels as they were just after the swap: the Gibbs draw that follows would mask a wrong one.
-        return ladder.sweep(rng, joint, state)[0]._replace(labels=ladder.replicas[0].labels), None
+        return keeping_labels_of(ladder)(rng, joint, state)
 
     return sweep
 
@@ -161,20 +174,18 @@ def test_tempering_passes_geweke(problem, effort):
 def rescaled_prior(size):
     """Rescale draws from the prior. Return the least p-value of their still following it."""
     problem, rng, moved = FACTORS[2], np.random.default_rng(1), []
-    block, before = problem.joint.blocks[0], from_prior(rng, problem, size)[2]["x"]
+    block, before = problem.joint.components[0], from_prior(rng, problem, size)[2]["x"]
     for i in range(size):
-        values = carried(block, one(before, i))
-        values = rescaling.draw(rng, values | {"loadings": values["loadings_own"]})
-        moved.append(values | {"loadings_own": values["loadings"]})
-    after = block.variables(stacked(moved))
+        moved.append(rescaling.draw(rng, carried(block, one(before, i))))
+    later = block.variables(stacked(moved))
     # With the likelihood unchanged, keeping the prior is the same as keeping the posterior.
-    fits = [textbook.factor_log_likelihood(problem.values["x"], v) for v in (before, after)]
+    fits = [textbook.factor_log_likelihood(problem.values["x"], v) for v in (before, later)]
     np.testing.assert_allclose(*fits, rtol=1e-6)
-    assert not np.allclose(before["factor_mean"], after["factor_mean"])
+    assert not np.allclose(before["factor_mean"], later["factor_mean"])
 
-    precision = after["factor_precision"]
-    loadings = (after["loadings"] * np.sqrt(3 * after["precision"])[..., None])[before["relevant"] == 1]
-    means = after["factor_mean"] @ np.linalg.cholesky(precision / 10)
+    precision = later["factor_precision"]
+    loadings = (later["loadings"] * np.sqrt(3 * later["precision"])[..., None])[before["relevant"] == 1]
+    means = later["factor_mean"] @ np.linalg.cholesky(precision / 10)
     claims = [(precision[:, a, a], stats.chi2(4)) for a in range(2)]
     claims += [(loadings.ravel(), stats.norm), (means.ravel(), stats.norm)]
     return len(claims) * min(stats.kstest(draws, law.cdf).pvalue for draws, law in claims)
@@ -196,22 +207,26 @@ def likelihood_counted_twice(patch):
 
 
 def prevalence_ignores_the_counts(patch):
-    right = gibbs.draw_prevalence
-    patch.setattr(gibbs, "draw_prevalence", lambda rng, alpha, labels: right(rng, alpha, labels[:0]))
+    right = Allocation.draw
+    patch.setattr(Allocation, "draw", lambda self, rng, labels, values: right(self, rng, labels[:0], values))
     return Problem("Categorical"), gibbs.sweep
 
 
 def missing_cells_are_zeros(patch):
     def sweep(rng, joint, state):
-        blocks = {b.name: replace(b.block, values=np.nan_to_num(b.block.values)) for b in joint.blocks}
+        blocks = {b.name: replace(b.block, values=np.nan_to_num(b.block.values)) for b in joint.observations}
         return gibbs.sweep(rng, joint.on(replace(joint.data, blocks=blocks)), state)
 
     return Problem("Bernoulli"), sweep
 
 
 def indicators_have_the_wrong_odds(patch):
-    right = inclusion.draw
-    patch.setattr(inclusion, "draw", lambda rng, log_bayes, values: right(rng, log_bayes - 1.5, values))
+    right = Selection.draw
+
+    def draw(self, rng, features, values):
+        return right(self, rng, SimpleNamespace(log_bayes=features.log_bayes - 1.5), values)
+
+    patch.setattr(Selection, "draw", draw)
     return Problem("Normal", select=True), gibbs.sweep
 
 
@@ -276,6 +291,6 @@ def test_geweke_catches_a_wrong_sampler(fault, monkeypatch, effort):
 def test_both_catch_swaps_that_are_always_accepted(monkeypatch, effort):
     always_swap(monkeypatch)
     problem = PLAIN[0]
-    assert by_enumeration(problem, short_ladder().sweep, effort, 700).verdict == "disagree"
+    assert by_enumeration(problem, after(short_ladder()), effort, 700).verdict == "disagree"
     ladders = partial(prior_and_posterior, problem, np.random.default_rng(2))
     assert geweke(problem, ladders, effort, 2).verdict == "disagree"

@@ -14,18 +14,19 @@ from tiny import EVERY, FACTORS, LEVEL, PLAIN, SELECTED, WEIGHTED, WEIGHTED_FACT
 
 import omixture as om
 from omixture import verify
-from omixture.families import FAMILIES
-from omixture.moves import collapsed, compiled, gibbs
+from omixture.data.designs.tally import Tally
+from omixture.families.base import FAMILIES
+from omixture.inference import collapsed
+from omixture.model.allocation import Allocation
+from omixture.model.factors import latent
 from omixture.numerics import linalg
 from omixture.numerics import special as fast
 from omixture.numerics.jit import boxed
 from omixture.numerics.random import draw_log_gammas, normalise
-from omixture.profiles import latent
-from omixture.profiles.base import Tally
 
 
 def test_every_family_has_an_example():
-    ours = {name: family for name, family in FAMILIES.items() if family.__module__.startswith("omixture.")}
+    ours = {name: family for (module, name), family in FAMILIES.items() if module.startswith("omixture.")}
     concrete = {name for name, family in ours.items() if not family.__abstractmethods__}
     assert concrete == {type(example.family).__name__ for example in EXAMPLES.values()} == set(EXAMPLES)
 
@@ -42,7 +43,19 @@ def test_special_functions():
     assert_allclose([fast.log(x) for x in np.exp(real)], real, rtol=1e-14, atol=1e-15)
     assert_allclose([fast.exp(x) for x in real], np.exp(real), rtol=1e-12)
     assert_allclose([fast.softplus(x) for x in real], np.logaddexp(0, real), rtol=1e-14, atol=1e-15)
-    assert fast.exp(-np.inf) == 0
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(fast.log, np.log), (fast.exp, np.exp), (fast.log_gamma, special.gammaln), (fast.psi, special.digamma)],
+    ids=["log", "exp", "log_gamma", "psi"],
+)
+def test_special_functions_at_the_edges_of_their_domains(ours, theirs):
+    edges = [np.nan, np.inf, 0.0, 1e-305, 1e-30, 709.7, 709.8, 800.0, 1e40, 1e300]
+    edges += [-np.inf, -1.0, -800.0, 5e-324] if ours in (fast.log, fast.exp) else []
+    with np.errstate(all="ignore"):
+        assert_allclose([ours(x) for x in edges], theirs(edges), rtol=1e-12)
+    assert np.isnan(ours(-0.5)) == (ours is not fast.exp)
 
 
 def test_normalise():
@@ -90,24 +103,26 @@ def test_wide_blocks_in_every_form(name, form):
     exposure = {"exposure": rng.uniform(0.5, 2, n)} if hasattr(example.family, "exposure") else {}
     family = replace(example.family, **dict.fromkeys(example.family.priors), **exposure)
     data = {"x": sparse.csr_array(x) if form == "sparse" else x}
-    (block,) = om.Mixture(data, k, families={"x": family}, select_features=False).joint.blocks
-    x = (example.transform or np.array)(x)
+    (block,) = om.Mixture(data, k, families={"x": family}, select_features=False).joint.components
+    x, log_jacobian = (example.transform or np.array)(x), example.log_jacobian(x)
 
     labels = rng.integers(k, size=n)
     values = block.draw(rng, labels, block.family.nonconjugate_start())
     found, variables = np.zeros((n, k)), block.variables(values)
     block.add_log_likelihood(values, found)
     cells = replace(example, family=block.family).log_density(
-        x[:, None], variables, block.exposure[:, None, None]
+        x[:, None], variables, block.observed.exposure[:, None, None]
     )
-    assert_allclose(found, cells.sum(axis=2), rtol=1e-10)
+    assert_allclose(found, cells.sum(axis=2) + log_jacobian[:, None], rtol=1e-10)
 
     # Totals are right if, with any coefficients, they give the sum of the members' log-likelihoods.
     given = block.family.given(values)
     natural = given.natural(*(values[key] for key in given.parameters))
-    base = np.bincount(labels, given.log_base(block.design), k)
+    base = np.bincount(labels, given.log_base(block.observed.design), k)
     by_cluster = np.bincount(labels, found[np.arange(n), labels], k)
-    assert_allclose((block.totals(labels) * natural).sum(axis=(1, 2)) + base, by_cluster, rtol=1e-10)
+    assert_allclose(
+        (block.conditional(labels, values).totals * natural).sum(axis=(1, 2)) + base, by_cluster, rtol=1e-10
+    )
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
@@ -116,7 +131,7 @@ def test_factor_likelihood_is_the_same_for_sparse_data(form):
     x = rng.normal(size=(5, 3)) * rng.integers(2, size=(5, 3))
     family = replace(problem.examples["x"].family, factors=1)
     model = om.Mixture({"x": form(x)}, 2, families={"x": family})
-    (block,) = model.joint.blocks
+    (block,) = model.joint.components
     values = block.sample(rng, block.update(block.statistics(np.eye(2)[[0, 1, 0, 1, 1]])))
     expected = textbook.factor_log_likelihood(x, block.variables(values))
     assert_allclose(model.joint.log_likelihood([values]), expected)
@@ -133,7 +148,7 @@ def test_log_marginals_and_enumeration_against_quadrature(problem):
 def test_collapsed_weights_are_differences_of_log_marginals(problem):
     """Rows are moved at random, so the running totals are checked too."""
     rng, joint = np.random.default_rng(0), problem.joint
-    state, block = problem.start(rng), joint.blocks[0]
+    state, block = problem.start(rng), joint.components[0]
     values, labels = block.augment(rng, state.labels, state.profiles[0]), state.labels
     active = np.array([1, 0, 1]) if block.select and not problem.factors else np.ones(3, int)
     values = values | {"relevant": active}
@@ -147,7 +162,7 @@ def test_collapsed_weights_are_differences_of_log_marginals(problem):
             @ active
         )
 
-    for sample in rng.choice(block.block.rows, 12):
+    for sample in rng.choice(block.observed.block.rows, 12):
         move._pyfunc(term, term.row_of[sample], labels[sample], -1.0)
         found, expected = np.empty((2, joint.k))
         for c in rng.permutation(joint.k):
@@ -161,13 +176,16 @@ def test_collapsed_weights_are_differences_of_log_marginals(problem):
 def test_compiled_moves_keep_their_totals_up_to_date(problem):
     rng, joint = np.random.default_rng(0), problem.joint
     state = problem.start(rng)
-    augmented = [values | {"relevant": np.ones(3)} for values in gibbs.augment(rng, joint, state)]
-    moved, accepted = collapsed.partition(joint, state.labels, augmented), 0
+    augmented = [
+        c.augment(rng, state.labels, v) | {"relevant": np.ones(3)} for c, v in joint.paired(state.profiles)
+    ]
+    state = state._replace(profiles=augmented)
+    moved, accepted = collapsed.partition(joint, state), 0
     for _ in range(300):
         collapsed.redraw_labels(rng, moved)
         accepted += collapsed.split_or_merge(rng, moved)
     assert 0 < accepted < 300
-    fresh = collapsed.partition(problem.joint, moved.labels, augmented)
+    fresh = collapsed.partition(problem.joint, state._replace(labels=moved.labels))
     assert_allclose(moved.concentration, fresh.concentration)
     for b in range(2):
         running, term = term_at(moved.terms, b), term_at(fresh.terms, b)
@@ -194,29 +212,12 @@ def test_score_marginal_by_the_chain_rule():
     assert found == pytest.approx(expected)
 
 
-@over(
-    [
-        problem
-        for problem in PLAIN + WEIGHTED
-        if not problem.select and problem.examples["x"].family.compiled_update
-    ]
-)
-def test_compiled_sweeps_give_the_same_chain(problem):
-    joint, state = problem.joint, problem.start(np.random.default_rng(0))
-    drawn, assignments = compiled.Sweeper(joint).run(np.random.default_rng(1), state, 50, 2)
-    rng = np.random.default_rng(1)
-    for labels, log_density in zip(drawn.labels, assignments.log_density, strict=True):
-        state, assignment = gibbs.sweep(rng, joint, gibbs.sweep(rng, joint, state)[0])
-        assert list(labels) == list(state.labels)
-        assert_allclose(log_density, assignment.log_density, atol=1e-9)
-
-
 @over(PLAIN)
 def test_running_totals_equal_fresh_sums(problem):
-    rng, design = np.random.default_rng(0), problem.joint.blocks[0].design
-    tally = Tally(design, 5, 3)
+    rng, design = np.random.default_rng(0), problem.joint.observations[0].design
+    tally = Tally(5, 3)
     for labels in rng.integers(3, size=(3 * Tally.REFRESH, 5)):
-        assert_allclose(tally.update(labels), design.totals(np.eye(3)[labels]), atol=1e-12)
+        assert_allclose(tally.update(design, labels), design.totals(np.eye(3)[labels]), atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [0.001, 0.3, 1.0, 1.01, 40.0])
@@ -237,7 +238,7 @@ def log_odds_cdf(a, b):
 
 def test_prevalences_of_empty_clusters_under_a_tiny_alpha():
     rng, alpha, labels = np.random.default_rng(0), np.full(3, 0.001), np.zeros(4, np.intp)
-    log_pi = np.array([gibbs.log_prevalence(gibbs.draw_prevalence(rng, alpha, labels)) for _ in range(5000)])
+    log_pi = np.array([Allocation(alpha).draw(rng, labels, {})["log_pi"] for _ in range(5000)])
     assert np.isfinite(log_pi).all()
     assert stats.kstest(log_pi[:, 1] - log_pi[:, 0], log_odds_cdf(0.001, 4.001)).pvalue > LEVEL
     assert stats.kstest(log_pi[:, 1] - log_pi[:, 2], log_odds_cdf(0.001, 0.001)).pvalue > LEVEL
@@ -246,7 +247,7 @@ def test_prevalences_of_empty_clusters_under_a_tiny_alpha():
 def test_profiles_under_a_tiny_beta_prior():
     tables = {"x": pd.DataFrame(np.ones((2, 5000)))}
     model = om.Mixture(tables, 2, families={"x": om.Bernoulli(0.01, 0.01)}, select_features=False)
-    values = model.joint.blocks[0].draw(np.random.default_rng(0), np.zeros(2, np.intp), {})
+    values = model.joint.components[0].draw(np.random.default_rng(0), np.zeros(2, np.intp), {})
     assert np.isfinite(model.joint.log_likelihood([values])).all()
     for log_odds, a in zip(values["probability"], (2.01, 0.01), strict=True):
         assert stats.kstest(log_odds, log_odds_cdf(a, 0.01)).pvalue > LEVEL

@@ -9,7 +9,7 @@ from tiny import LEVEL, PLAIN, over
 
 import omixture as om
 from omixture import verify
-from omixture.moves import gibbs
+from omixture.inference import gibbs
 
 
 def gaussian(values, k=2, **options):
@@ -20,7 +20,7 @@ def gaussian(values, k=2, **options):
 
 
 def drawn_means(model, labels, cluster):
-    rng, block = np.random.default_rng(0), model.joint.blocks[0]
+    rng, block = np.random.default_rng(0), model.joint.components[0]
     return [block.variables(block.draw(rng, np.array(labels), {}))["mean"][cluster, 0] for _ in range(3000)]
 
 
@@ -36,7 +36,7 @@ def test_example_two_observed_modalities_through_the_kernels():
     tables = {"rna": np.zeros((2, 1)), "protein": np.ones((2, 1))}
     joint = om.Mixture(tables, 2, families=families, select_features=False).joint
     profiles = [{"mean": mean / 0.5}, {"probability": np.log([[0.8 / 0.2], [0.25 / 0.75]])}]
-    assignment = gibbs.assign(joint, np.log([0.6 / 0.4]) / 2, joint.log_likelihood(profiles))
+    assignment = gibbs.assign(joint, {"log_pi": np.log([0.6, 0.4])}, joint.log_likelihood(profiles))
     assert_allclose(np.exp(assignment.log_density), 0.146)
     assert_allclose(assignment.probabilities[0] * 0.146, [0.096, 0.050])
 
@@ -56,7 +56,7 @@ def test_example_prevalences():
     assert list(concentration) == [4, 2, 1]
     assert_allclose(concentration / concentration.sum(), [0.5714, 0.2857, 0.1429], atol=5e-5)
     rng = np.random.default_rng(0)
-    draws = [gibbs.log_prevalence(gibbs.draw_prevalence(rng, model.joint.alpha, labels)) for _ in range(3000)]
+    draws = [model.joint.allocation.draw(rng, labels, {})["log_pi"] for _ in range(3000)]
     for column, a in zip(np.exp(draws).T, concentration, strict=True):
         assert stats.kstest(column, stats.beta(a, 7 - a).cdf).pvalue > LEVEL
 
@@ -115,7 +115,7 @@ def test_check_a_missing_block_is_in_neither_update(problem):
 def test_check_a_sample_with_nothing_observed_follows_the_prevalences():
     model = om.Mixture({"b": pd.DataFrame({"m": [1, 0, np.nan]})}, 2, select_features=False)
     log_likelihood = model.joint.log_likelihood([{"probability": np.array([[2.0], [-1.0]])}])
-    found = gibbs.assign(model.joint, np.log([0.6 / 0.4]) / 2, log_likelihood)
+    found = gibbs.assign(model.joint, {"log_pi": np.log([0.6, 0.4])}, log_likelihood)
     assert_allclose(found.probabilities[2], [0.6, 0.4])
 
 

@@ -13,7 +13,7 @@ from geweke import data_given, from_prior
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import expit, logsumexp
-from textbook import log_label_prior
+from textbook import ALLOWED, log_label_prior, size_factors
 from tiny import (
     FACTORS,
     IDS,
@@ -29,7 +29,8 @@ from tiny import (
 )
 
 import omixture as om
-from omixture.moves import gibbs
+from omixture.inference import gibbs
+from omixture.model.declaration import layout_of
 from omixture.verify import compare, exact_posterior
 
 PROBLEM = Problem("Normal")
@@ -56,13 +57,13 @@ def assert_matches(idata, exact):
 
 def log_prior(problem, state, indicators=True):
     """Return the SciPy log density of the prevalences and of every block's free variables."""
-    total = stats.dirichlet(problem.alpha).logpdf(np.exp(gibbs.log_prevalence(state.prevalence)))
+    total = stats.dirichlet(problem.alpha).logpdf(np.exp(state.prevalence["log_pi"]))
     for block, values in problem.joint.paired(state.profiles):
         example, family = problem.examples[block.name], block.family
         if block.select and indicators:
             total += stats.bernoulli(expit(values["relevant_share"])).logpmf(values["relevant"]).sum()
         if "offset" in values:
-            v = block.variables(values | {"relevant": np.ones(3)})
+            v = block.variables(values | {"loadings": values.get("loadings_own", values["loadings"])})
             total += example.log_prior(v | {"mean": v["offset"]}, family.parameters)
             total += stats.norm(0, (3 * v["precision"][:, None]) ** -0.5).logpdf(v["loadings"]).sum()
             total += stats.wishart(4, np.eye(2)).logpdf(v["factor_precision"])
@@ -70,7 +71,7 @@ def log_prior(problem, state, indicators=True):
             total += stats.multivariate_normal(cov=covariance).logpdf(v["factor_mean"]).sum()
             continue
         for suffix in ("_own", "_shared") if block.select else ("",):
-            v = family.variables(values | {name: values[name + suffix] for name in family.parameters})
+            v = block.variables(values | {name: values[name + suffix] for name in family.parameters})
             total += example.log_prior(v, family.parameters)
         total += example.log_prior(v, family.nonconjugate)
     return total
@@ -82,9 +83,9 @@ def test_logp_is_the_joint_density_and_gives_the_label_weights(problem):
     logp = model.compile_logp(jacobian=False)
 
     def at(labels):
-        return logp(model.layout.write({}, state._replace(labels=labels)))
+        return logp(layout_of(model, problem.joint).write({"z": None}, state._replace(labels=labels)))
 
-    log_weights = gibbs.log_prevalence(state.prevalence) + problem.log_likelihood(problem.variables(state))
+    log_weights = state.prevalence["log_pi"] + problem.log_likelihood(problem.variables(state))
     assert_allclose(at(state.labels), log_prior(problem, state) + log_weights[range(5), state.labels].sum())
 
     joint = problem.joint
@@ -101,9 +102,8 @@ def test_marginal_logp_sums_the_labels_out(problem):
     for block, values in problem.joint.paired(state.profiles):
         if block.select:
             model.set_data(f"{block.name}_relevant", values["relevant"])
-    point = model.marginal_layout.write({}, state)
-    del point["z"]
-    log_weights = gibbs.log_prevalence(state.prevalence) + problem.log_likelihood(problem.variables(state))
+    point = layout_of(model, problem.joint).write({}, state)
+    log_weights = state.prevalence["log_pi"] + problem.log_likelihood(problem.variables(state))
     expected = log_prior(problem, state, indicators=False) + logsumexp(log_weights, axis=1).sum()
     assert_allclose(model.compile_logp(jacobian=False)(point), expected)
 
@@ -135,6 +135,11 @@ def test_predictive_sampling_and_pointwise_likelihood(problem):
 
     labels, _, variables = from_prior(np.random.default_rng(0), problem, 2000)
     expected = data_given(np.random.default_rng(1), problem, labels, variables)["x"]
+    # The model's variable is the data as given: counts, and levels in each feature's own numbering.
+    if problem.family == "LogCounts":
+        expected = np.rint(np.expm1(expected.clip(0)) * np.nan_to_num(size_factors(problem.raw["x"])))
+    elif problem.family == "Categorical":
+        expected = expected - ALLOWED.argmax(axis=1)
     for j in range(3):
         found = prior["prior_predictive"]["x"][0, :, 2, j]
         assert stats.ks_2samp(found, expected[:, 2, j], method="asymp").pvalue > LEVEL
@@ -224,7 +229,9 @@ def test_a_term_that_depends_on_the_labels_through_another_variables_bounds():
         level = pm.Uniform("level", 0, pt.constant([1.0, 2.0, 20.0])[model["z"]])
         pm.Normal("reading", level, 0.1, observed=np.full(5, 10.0))
         step = om.LabelStep(rng=0)
-    point = model.layout.write(model.initial_point(), PROBLEM.start(np.random.default_rng(0)))
+    point = layout_of(model, PROBLEM.joint).write(
+        model.initial_point(), PROBLEM.start(np.random.default_rng(0))
+    )
     assert_array_equal(step.step(point)[0]["z"], 2)
 
 
@@ -240,10 +247,10 @@ def test_a_term_that_breaks_conjugacy_is_left_to_pymc(name, refusing, left, kind
             pm.Normal("extra", first, 1, observed=0.3)
         else:
             pm.Potential("extra", -(first**2))
-        for step in (refusing, om.GibbsStep, om.CollapsedStep, om.TemperedStep):
-            with pytest.raises(om.InputError, match="'extra'"):
-                step()
+        with pytest.raises(om.InputError, match="'extra'"):
+            refusing()
         taken = {value for step in om.gibbs_steps() for value in step.vars}
+        assert all(set(step().vars) == taken for step in (om.GibbsStep, om.CollapsedStep, om.TemperedStep))
     assert {rv.name for rv in model.free_RVs if model.rvs_to_values[rv] not in taken} == left
 
 

@@ -70,6 +70,12 @@ class Example:
                 variables[name] = frozen.ppf(u if isinstance(frozen, Dirichlet) else u[i])
         return variables
 
+    def log_jacobian(self, data):
+        """Return each row's log |d modelled / d data|, which for log(1 + x / s) is -log(s + x)."""
+        return (
+            -np.nansum(np.log(size_factors(data) + data), axis=1) if self.transform else np.zeros(len(data))
+        )
+
     def log_prior(self, variables, names):
         return sum(self.prior[name](self.family, variables).logpdf(variables[name]).sum() for name in names)
 
@@ -86,9 +92,12 @@ def with_conditional(example, parameters):
     return replace(example, family=replace(example.family, **parameters))
 
 
+def size_factors(counts):
+    return ((np.nansum(counts, axis=1) + 1) / (~np.isnan(counts) @ np.nanmean(counts, axis=0) + 1))[:, None]
+
+
 def log_counts(counts):
-    expected = ~np.isnan(counts) @ np.nanmean(counts, axis=0)
-    return np.log1p(counts * ((expected + 1) / (np.nansum(counts, axis=1) + 1))[:, None])
+    return np.log1p(counts / size_factors(counts))
 
 
 def by_level(concentration):

@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 from textbook import EXAMPLES, EXPOSURE
 
 import omixture as om
-from omixture.joint import State
-from omixture.variational import cavi
+from omixture.inference import cavi
+from omixture.model.joint import State
 from omixture.verify import ExactPosterior, compare, exact_posterior
 
 #: Each statistical test's chance of a false alarm. There are a few hundred of them.
@@ -68,14 +68,22 @@ class Problem:
     def values(self):
         return {name: (self.examples[name].transform or np.array)(x) for name, x in self.raw.items()}
 
-    def mixture(self, k=None):
+    @property
+    def log_jacobian(self):
+        return self.weight * self.examples["x"].log_jacobian(self.raw["x"])
+
+    def mixture(self, k=None, alpha=None, **priors):
         tables = {name: pd.DataFrame(x, IDS, ["f", "g", "h"]) for name, x in self.raw.items()}
         families = {name: example.family for name, example in self.examples.items()}
+        families["x"] = replace(families["x"], **priors)
         if families["x"].kind == "categorical":
             tables["x"] = tables["x"].map({0: "a", 1: "b", 2: "c"}.get)
         if self.factors:
             families["x"] = replace(families["x"], factors=SCORES + 1 - self.k)
-        options = {"alpha": 1.0 if k else self.alpha, "select_features": self.select}
+        options = {
+            "alpha": (1.0 if k else self.alpha) if alpha is None else alpha,
+            "select_features": self.select,
+        }
         return om.Mixture(tables, k or self.k, families=families, weights={"x": self.weight}, **options)
 
     @cached_property
@@ -95,24 +103,24 @@ class Problem:
 
     def log_likelihood(self, variables, values=None):
         """Return the textbook's log f(x_i | c), as ... x samples x clusters."""
-        total = 0
+        total = self.log_jacobian[:, None]
         for (name, example), weight in zip(self.examples.items(), (self.weight, 1), strict=True):
             x, own = (values or self.values)[name], variables[name]
             if name == "x" and self.factors:
-                total += textbook.factor_log_likelihood(x, own, weight)
+                total = total + textbook.factor_log_likelihood(x, own, weight)
                 continue
             axis = x.ndim - 2
             spread = {key: np.expand_dims(own[key], axis) for key in example.family.parameters}
             spread |= {key: own[key][..., None, None, :] for key in example.family.nonconjugate}
-            total += weight * example.log_density(x[..., None, :], spread, EXPOSURE[:, None, None]).sum(
-                axis=-1
-            )
+            total = total + weight * example.log_density(
+                x[..., None, :], spread, EXPOSURE[:, None, None]
+            ).sum(axis=-1)
         return total
 
     def integrated(self, effort=1):
         """Return the posterior by quadrature or, with factors, by importance sampling of the scores."""
         labels = np.array(list(product(range(self.k), repeat=5)))
-        log_joint = textbook.log_label_prior(labels, self.alpha)
+        log_joint = textbook.log_label_prior(labels, self.alpha) + self.log_jacobian.sum()
         subsets = (labels[:, None] == np.arange(self.k)[:, None]) @ 2 ** np.arange(5)
         for name, weight in (("x", self.weight), ("y", 1.0)):
             if name == "x" and self.factors:

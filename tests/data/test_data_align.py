@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from omixture.data import align, large, write_back
+from omixture.data import align, large
 from omixture.errors import InputError
+from omixture.io.writing import write_back
 
 NAN = np.nan
 

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from omixture.data import LabelledMatrix, align, conform
+from omixture.data import align
+from omixture.data.conforming import conform
 from omixture.errors import InputError
+from omixture.io.tables import LabelledMatrix
 
 NAN = np.nan
 RNA = pd.DataFrame([[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]], ["p", "q"], ["a", "b", "c"])

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from omixture import datasets
-from omixture.data import align, read, read_annotations
+from omixture import datasets, read, read_annotations
+from omixture.data import align
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 
-from omixture.data import align, read, read_annotations
+from omixture import read, read_annotations
+from omixture.data import align
 from omixture.errors import InputError
 
 CLEAN = "sample,a,b,c\n007,1.5,-2,0.25\n010,,4.5,1e-3\nB 3,7,8.5,9\n"

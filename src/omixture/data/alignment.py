@@ -10,9 +10,9 @@ import pandas as pd
 from omixture.data import dense, large
 from omixture.data.blocks import Block, Dataset, Kind
 from omixture.data.joining import check_linked, join, overlap, place
-from omixture.data.sources import gather
-from omixture.data.tables import some
 from omixture.errors import InputError
+from omixture.io.sources import gather
+from omixture.io.tables import some
 
 
 def align(data: Any, kinds: Mapping[str, Kind] | None = None) -> Dataset:

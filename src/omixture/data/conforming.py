@@ -13,11 +13,11 @@ from scipy import sparse
 
 from omixture.data import dense, large
 from omixture.data.blocks import Block, Dataset, Schema
-from omixture.data.cells import parse
 from omixture.data.joining import join, overlap, place
-from omixture.data.sources import gather
-from omixture.data.tables import Table, count, is_lazy, some
 from omixture.errors import InputError
+from omixture.io.cells import parse
+from omixture.io.sources import gather
+from omixture.io.tables import Table, count, is_lazy, some
 
 
 def conform(data: Any, schemas: Sequence[Schema]) -> Dataset:

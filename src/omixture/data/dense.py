@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from omixture.data.blocks import Kind, Schema
-from omixture.data.cells import FLAGS, Cells, level_key, parse
 from omixture.data.kinds import Ranges, complaint, infer, invalid, option
-from omixture.data.tables import Table, count, some
+from omixture.io.cells import FLAGS, Cells, level_key, parse
+from omixture.io.tables import Table, count, some
 
 # A text column with this many values, all different, names the samples and does not describe them.
 FEWEST_NAMES = 10

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from omixture.data.blocks import Block, Schema
-from omixture.data.tables import Table, as_text, count
 from omixture.errors import InputError
+from omixture.io.tables import Table, as_text, count
 
 
 def join(tables: list[Table]) -> tuple[pd.Index, list[Table], list[str]]:

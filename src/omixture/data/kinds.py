@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from omixture.data.blocks import Kind
-from omixture.data.cells import Cells
-from omixture.data.tables import spell
 from omixture.errors import InputError
+from omixture.io.cells import Cells
+from omixture.io.tables import spell
 
 # From this many numeric columns on, a table is one assay's matrix and not a list of assorted variables.
 WIDE = 50

@@ -12,8 +12,8 @@ from scipy import sparse
 from omixture.data.blocks import Kind, Schema
 from omixture.data.dense import no_evidence
 from omixture.data.kinds import ambiguous, complaint, invalid
-from omixture.data.tables import Table, is_lazy
 from omixture.errors import InputError
+from omixture.io.tables import Table, is_lazy
 
 # Stored values looked at in one go, which bounds the temporary arrays.
 PIECE = 2**20

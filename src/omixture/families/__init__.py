@@ -1,6 +1,6 @@
 """One file for each likelihood, holding all of its mathematics."""
 
-from omixture.families.base import FAMILIES, Family
+from omixture.families.base import Family
 from omixture.families.bernoulli import Bernoulli
 from omixture.families.categorical import Categorical
 from omixture.families.counts import LogCounts
@@ -13,10 +13,12 @@ from omixture.families.poisson import Poisson
 DEFAULTS: dict[str, Family] = {
     family.kind: family for family in (Normal(), Bernoulli(), Categorical(), LogCounts())
 }
+#: The same for the plain model, which has no transform and no factors.
+PLAIN = DEFAULTS | {"normal": Normal(factors=0), "counts": Poisson(exposure="depth")}
 
 __all__ = [
     "DEFAULTS",
-    "FAMILIES",
+    "PLAIN",
     "Bernoulli",
     "Categorical",
     "Family",

@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from omixture.designs import as_dense
+from omixture.data.designs import as_dense, power_design
 from omixture.errors import InputError
 
 if TYPE_CHECKING:
     from omixture.data.blocks import Block, Kind, Schema
-    from omixture.designs import Design
-    from omixture.designs.term import Term
+    from omixture.data.designs import Design
+    from omixture.families.links import Link
 
 #: Parameter values by name.
 type Values = dict[str, np.ndarray]
-#: A scalar, one value per feature (in order, or a Series by name), or None to scale it from the data.
+#: A scalar, one value per feature (in order, or a Series by name), a PyMC ``.dist()`` as a hyperprior, or
+#: None to scale it from the data.
 type Prior = Any
 #: Declares a PyMC variable: ``declare(name, distribution, *arguments, **keywords)``.
 type Declare = Callable[..., Any]
 
-#: Every family, by class name. A family joins by being defined.
-FAMILIES: dict[str, type[Family]] = {}
+#: Every family, by module and class name. A family joins by being defined.
+FAMILIES: dict[tuple[str, str], type[Family]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,26 +37,29 @@ class Family(ABC):
 
     Its log density is ``sum_s T_s(x) natural_s + log_base``. Throughout, *totals* are the statistics
     T summed by cluster, and both they and *natural* coefficients are arrays of clusters x
-    statistics x features. *Values* are parameters on the unconstrained, standardised scale that
-    PyMC samples on; *variables* are the same parameters in the data's units.
+    statistics x features. *Values* are parameters as the kernels hold them: standardised, and in
+    log form if positive. *Variables* are the same parameters in the data's units.
+
+    A family must give `parameters`, `priors` and the abstract methods.
     """
 
     #: The kind of block that it models.
-    kind: ClassVar[Kind]
-    #: The parameters that each cluster has.
-    parameters: ClassVar[tuple[str, ...]]
+    kind: ClassVar[Kind] = "normal"
+    #: The parameters that each cluster has, with the links from their values to their variables.
+    parameters: ClassVar[dict[str, Link]]
     #: The fields that are priors, with a value for each feature.
     priors: ClassVar[tuple[str, ...]]
-    #: Those of them that may be zero or negative.
+    #: Those of them that may be zero or negative, and those that cannot be given a hyperprior.
     signed: ClassVar[tuple[str, ...]] = ("mean",)
-    #: Parameters that the clusters share and that have no conjugate prior.
-    nonconjugate: ClassVar[tuple[str, ...]] = ()
-    #: Optionally, `draw` and `natural` for Numba to compile as one: ``(box, totals, prior, out)`` puts the
-    #: drawn values in a flat array and returns their natural coefficients. It speeds up small problems.
-    compiled_update: ClassVar[Any] = None
+    known: ClassVar[tuple[str, ...]] = ()
+    #: Parameters that the clusters share and that have no conjugate prior, with their links.
+    nonconjugate: ClassVar[dict[str, Link]] = {}
+    #: Optionally ``(term, row, cluster)``, for Numba to compile: the rise in `log_marginal` from adding a row
+    #: to a cluster. Without it, the collapsed moves hold this family's profiles still.
+    log_predictive: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
-        FAMILIES[cls.__name__] = cls
+        FAMILIES[cls.__module__, cls.__name__] = cls
 
     def __repr__(self) -> str:
         shown = [(f.name, getattr(self, f.name)) for f in fields(self) if f.repr]
@@ -116,19 +120,15 @@ class Family(ABC):
             np.broadcast_to(default if value is None else value, len(block.schema.features)), dtype=float
         )
 
-    # The data
+    # The data, as working values
 
-    def modelled(self, block: Block) -> Any:
-        """Return the values that the likelihood describes."""
-        return block.values
-
-    @abstractmethod
     def encode(self, block: Block, ids: pd.Index) -> Design:
-        """Prepare a block's sufficient statistics."""
+        """Prepare a block's sufficient statistics. By default they are T = (1, x)."""
+        return power_design(block.values, block.rows, degree=1)
 
     def embed(self, block: Block, ids: pd.Index) -> np.ndarray:
         """Return real columns, NaN where missing, in which distances guide the search for a start."""
-        return as_dense(self.modelled(block))
+        return as_dense(block.values)
 
     def log_base(self, design: Design) -> np.ndarray:
         """Return the part of each row's log density that is the same in every cluster."""
@@ -140,6 +140,14 @@ class Family(ABC):
     def prior(self) -> np.ndarray:
         """Hyperparameters x features, on the standardised scale."""
         return np.array([getattr(self, name) for name in self.priors])
+
+    def given(self, values: Values) -> Self:
+        """Return the conjugate family at a chain's values, which hold ``priors`` if any has a hyperprior."""
+        return (
+            replace(self, **dict(zip(self.priors, values["priors"], strict=True)))
+            if "priors" in values
+            else self
+        )
 
     @abstractmethod
     def conditional(self, totals: np.ndarray) -> Values:
@@ -161,24 +169,15 @@ class Family(ABC):
     def log_marginal(self, totals: np.ndarray) -> np.ndarray:
         """Return log p(x) for each cluster and feature, with the profile integrated out and no `log_base`."""
 
-    @staticmethod
-    @abstractmethod
-    def log_predictive(term: Term, row: int, cluster: int) -> float:
-        """Return the rise in `log_marginal` from adding a row to a cluster. Numba compiles this."""
-
     # Results
 
     @abstractmethod
-    def variables(self, values: Values) -> Values:
-        """Convert values to the data's units. They may have leading axes."""
-
-    @abstractmethod
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        """Draw data, given each row's own variables."""
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        """Return the cells' frozen SciPy distribution, given each row's own variables and its exposure."""
 
     def expectation(self, variables: Values) -> np.ndarray:
         """Return a cell's mean at unit exposure; for levels, the probability of each."""
-        return variables[self.parameters[0]]
+        return variables[next(iter(self.parameters))]
 
     def level_names(self) -> tuple[str, ...]:
         """Name the entries of the variables' last axis, if it comes after the features."""
@@ -187,18 +186,14 @@ class Family(ABC):
     # PyMC
 
     @abstractmethod
-    def declare(self, declare: Declare) -> None:
-        """Declare the priors of `parameters`. `declare` sets their names and dimensions."""
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
+        """Declare each parameter, given `priors` as tensors. `declare` sets names, dimensions and transforms."""
 
     @abstractmethod
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         """Return the samples x clusters log-likelihood as a PyTensor graph. Missing `x` are zero."""
 
     # Hooks for families with `nonconjugate` parameters
-
-    def given(self, values: Values) -> Self:
-        """Return the conjugate family that results from fixing the non-conjugate parameters."""
-        return self
 
     def nonconjugate_start(self) -> Values:
         """Return the values at which coordinate ascent holds them, and chains start."""
@@ -209,9 +204,6 @@ class Family(ABC):
     ) -> Values:
         """Update them. ``evidence(family)`` is each feature's log marginal under the current labels."""
         return {}
-
-    def declare_nonconjugate(self, declare: Declare) -> None:  # noqa: B027
-        """Declare their priors."""
 
 
 def checked(value: Any, what: str, positive: bool = True) -> np.ndarray:

@@ -8,13 +8,14 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from omixture.data.blocks import Block
-from omixture.designs import Design, power_design
-from omixture.designs.term import Term
+from omixture.data.designs import Design, power_design
+from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Family, Prior, Values, column_moments
-from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.families.links import LogOdds
+from omixture.numerics.jit import boxed, formula, kernel
 from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import betaln, digamma, log, log_rising, softplus
 
@@ -38,7 +39,7 @@ class Bernoulli(Family):
     b: Prior = None
 
     kind = "bernoulli"
-    parameters = ("probability",)
+    parameters = {"probability": LogOdds()}
     priors = ("a", "b")
 
     @override
@@ -63,13 +64,6 @@ class Bernoulli(Family):
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
         return _natural(*values)
-
-    @staticmethod
-    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Draw the values, and return their natural coefficients."""
-        log_odds = _draw(box, totals, prior)
-        put(out, log_odds.ravel())
-        return _natural(log_odds)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -103,29 +97,21 @@ class Bernoulli(Family):
         return total
 
     @override
-    def variables(self, values: Values) -> Values:
-        return {"probability": expit(values["probability"])}
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        return scipy.stats.bernoulli(variables["probability"])
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        return (rng.random(variables["probability"].shape) < variables["probability"]).astype(float)
-
-    @override
-    def declare(self, declare: Declare) -> None:
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import constant
-
-        declare("probability", pm.Beta, constant(self.a), constant(self.b))
+        declare("probability", pm.Beta, prior["a"], prior["b"])
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
-        from omixture.families.transforms import finite_log
+        from omixture.families.symbolic import finite_log
 
-        probability = variables["probability"]
-        return (x * observed) @ finite_log(probability).T + ((1 - x) * observed) @ finite_log(
-            1 - probability
-        ).T
+        log_one, log_zero = finite_log(variables["probability"]), finite_log(1 - variables["probability"])
+        return x @ log_one.T + (observed - x) @ log_zero.T
 
 
 @formula

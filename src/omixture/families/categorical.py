@@ -8,19 +8,15 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from omixture.data.blocks import Block
-from omixture.designs import LevelDesign
-from omixture.designs.term import Term
-from omixture.errors import InputError
+from omixture.data.designs import LevelDesign
+from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Family, Prior, Values
-from omixture.numerics.jit import boxed, kernel, put
+from omixture.families.links import Link, LogLevels
+from omixture.numerics.jit import boxed, kernel
 from omixture.numerics.random import draw_log_gamma, normalise
 from omixture.numerics.special import digamma, gammaln, log, log_rising
-
-#: The most distinct level names in one block.
-MAX_LEVELS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,54 +43,33 @@ class Categorical(Family):
     pseudo_counts: Any = field(default=None, repr=False, kw_only=True)
 
     kind = "categorical"
-    parameters = ("probability",)
     priors = ("concentration",)
+
+    @cached_property
+    def parameters(self) -> dict[str, Link]:  # type: ignore[override]
+        """The levels' probabilities."""
+        return {"probability": LogLevels(allowed=self.allowed)}
 
     @override
     def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
-        named = replace(
-            self, levels=tuple(dict.fromkeys(name for own in block.schema.levels for name in own))
-        )
-        if len(named.levels) > MAX_LEVELS:
-            raise InputError(
-                f"Block {block.name!r} has {len(named.levels):,} distinct levels, and the limit is {MAX_LEVELS:,}. "
-                "Remove any columns of names, IDs or measurements from it."
-            )
-        positions = named._positions(block)
-        allowed = (positions[:, None, :] == np.arange(len(named.levels))[:, None]).any(axis=2).T
-        counts = named.encode(block, ids).totals(np.ones((block.rows.max(initial=0) + 1, 1)))[0]
+        allowed = np.array([pd.Index(self.levels).isin(own) for own in block.schema.levels]).T
+        counts = self.encode(block, ids).pooled[0]
         even = 1 / np.maximum(allowed.sum(axis=0), 1)
         concentration = self.prior_or("concentration", 2 * even, block)
         by_frequency = even + (counts + even) / (counts.sum(axis=0) + 1)
         pseudo_counts = allowed * (by_frequency if self.concentration is None else concentration)
-        return replace(named, concentration=concentration, pseudo_counts=np.ascontiguousarray(pseudo_counts))
-
-    def _positions(self, block: Block) -> np.ndarray:
-        """Map each feature's own codes to positions in `levels`. The last column is -1, for missing."""
-        position = {name: i for i, name in enumerate(self.levels)}
-        positions = np.full((len(block.schema.levels), max(map(len, block.schema.levels)) + 1), -1, np.int16)
-        for j, own in enumerate(block.schema.levels):
-            positions[j, : len(own)] = [position[name] for name in own]
-        return positions
-
-    def _codes(self, block: Block) -> np.ndarray:
-        own_codes = np.nan_to_num(block.values, nan=-1).astype(np.int16)
-        return np.ascontiguousarray(self._positions(block)[np.arange(own_codes.shape[1]), own_codes])
-
-    def modelled(self, block: Block) -> np.ndarray:
-        """Return each cell's position in `levels`."""
-        return np.where(np.isnan(block.values), np.nan, self._codes(block))
+        return replace(self, concentration=concentration, pseudo_counts=np.ascontiguousarray(pseudo_counts))
 
     @override
     def encode(self, block: Block, ids: pd.Index) -> LevelDesign:
-        n = len(block.rows)
-        return LevelDesign(self._codes(block), block.rows, len(self.levels), np.ones(n), np.zeros(n))
+        n, codes = len(block.rows), np.nan_to_num(block.values, nan=-1).astype(np.int16, order="C")
+        return LevelDesign(codes, block.rows, len(self.levels), np.ones(n), np.zeros(n))
 
     @override
     def embed(self, block: Block, ids: pd.Index) -> np.ndarray:
         features, levels = np.nonzero(self.allowed)
-        codes = self._codes(block)[:, features]
-        return np.where(codes < 0, np.nan, codes == levels)
+        codes = block.values[:, features]
+        return np.where(np.isnan(codes), np.nan, codes == levels)
 
     @override
     def level_names(self) -> tuple[str, ...]:
@@ -108,11 +83,15 @@ class Categorical(Family):
     @cached_property
     def allowed(self) -> np.ndarray:
         """Which levels each feature has: features x levels."""
-        return np.ascontiguousarray(self.prior.T > 0)
+        return np.ascontiguousarray(np.asarray(self.prior, float).T > 0)
 
-    @cached_property
-    def _free(self) -> tuple[np.ndarray, np.ndarray]:
-        return _free(self.prior)
+    @override
+    def given(self, values: Values) -> Self:
+        return replace(self, pseudo_counts=self._shares * values["priors"][0]) if "priors" in values else self
+
+    @property
+    def _shares(self) -> np.ndarray:
+        return self.prior / self.concentration
 
     def conditional(self, totals: np.ndarray) -> Values:
         """Return the conditional Dirichlet(concentration + level counts)."""
@@ -120,19 +99,11 @@ class Categorical(Family):
 
     @override
     def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (_draw(boxed(rng), totals, self.prior, *self._free),)
+        return (_draw(boxed(rng), totals, self.prior),)
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        return _natural(values[0], self.prior, *self._free)
-
-    @staticmethod
-    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Draw the values, and return their natural coefficients."""
-        features, levels = _free(prior)
-        log_odds = _draw(box, totals, prior, features, levels)
-        put(out, log_odds.ravel())
-        return _natural(log_odds, prior, features, levels)
+        return np.ascontiguousarray(np.where(self.allowed, values[0], 0.0).mT)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -160,105 +131,50 @@ class Categorical(Family):
         return total
 
     @override
-    def variables(self, values: Values) -> Values:
-        log_odds = values["probability"]
-        logits = np.zeros((*log_odds.shape[:-1], 1, 1)) + np.where(self.allowed, 0.0, -np.inf)
-        logits[..., self._free[0], self._free[1]] = log_odds
-        return {"probability": softmax(logits, axis=-1)}
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        return _Levels(variables["probability"])
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        cumulative = variables["probability"].cumsum(axis=-1)
-        threshold = rng.random((*cumulative.shape[:-1], 1)) * cumulative[..., -1:]
-        return (cumulative <= threshold).sum(axis=-1).astype(float)
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
+        from omixture.families.symbolic import LevelDirichlet
 
-    def declare(self, declare: Declare) -> None:
-        """Declare one Dirichlet for each feature, over that feature's own levels."""
-        import pymc as pm
-        import pytensor.tensor as pt
-
-        from omixture.families.transforms import LevelLogits, constant
-
-        allowed, normaliser = pt.constant(self.allowed), constant(self._log_beta(self.prior[None]).sum())
-
-        def logp(value: Any, counts: Any) -> Any:
-            return ((counts - 1) * pt.log(pt.switch(allowed, value, 1.0))).sum(axis=(-2, -1)) - normaliser
-
-        def random(counts: np.ndarray, rng: np.random.Generator, size: tuple[int, ...] | None) -> np.ndarray:
-            (log_odds,) = self.draw(rng, np.zeros((int(np.prod(size or 1)), *self.prior.shape)))
-            return self.variables({"probability": log_odds})["probability"].reshape(
-                *(size or ()), *counts.shape[-2:]
-            )
-
-        def support_point(variable: Any, size: Any, counts: Any) -> Any:
-            return variable.zeros_like() + counts / counts.sum(axis=-1, keepdims=True)
-
-        declare(
-            "probability",
-            pm.CustomDist,
-            constant(self.prior.T),
-            logp=logp,
-            random=random,
-            support_point=support_point,
-            signature="(p,l)->(p,l)",
-            default_transform=LevelLogits(self.allowed, self._free),
-        )
+        declare("probability", LevelDirichlet, (prior["concentration"] * self._shares).T)
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import finite_log
+        from omixture.families.symbolic import finite_log
 
         indicators = pt.eq(x[:, :, None], pt.arange(len(self.levels))) * observed[:, :, None]
         return indicators.flatten(2) @ finite_log(variables["probability"]).flatten(2).T
 
 
-@kernel
-def _free(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the feature and level of each value. A feature's first level is its reference, and has none."""
-    features, levels, count = np.empty(prior.size, np.intp), np.empty(prior.size, np.intp), 0
-    for j in range(prior.shape[1]):
-        seen = False
-        for level in range(len(prior)):
-            if prior[level, j] > 0:
-                features[count], levels[count] = j, level
-                count, seen = count + seen, True
-    return features[:count], levels[:count]
+@dataclass
+class _Levels:
+    """The two methods of a frozen categorical distribution, which SciPy lacks."""
+
+    probability: np.ndarray
+
+    def rvs(self, random_state: np.random.Generator) -> np.ndarray:
+        cumulative = self.probability.cumsum(axis=-1)
+        threshold = random_state.random((*cumulative.shape[:-1], 1)) * cumulative[..., -1:]
+        return (cumulative <= threshold).sum(axis=-1)
+
+    def logpmf(self, x: np.ndarray) -> np.ndarray:
+        chosen = np.take_along_axis(self.probability, np.nan_to_num(x).astype(int)[..., None], axis=-1)
+        return np.log(np.where(np.isnan(x), np.nan, chosen[..., 0]))
 
 
 @kernel
-def _draw(
-    box: Any, totals: np.ndarray, prior: np.ndarray, features: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
-    rng = box[0]
-    log_odds = np.empty((len(totals), len(features)))
-    for c in range(len(totals)):
-        reference = 0.0
-        for free in range(len(features)):
-            j, level = features[free], levels[free]
-            if free == 0 or j != features[free - 1]:
-                first = 0
-                while prior[first, j] == 0:
-                    first += 1
-                reference = draw_log_gamma(rng, prior[first, j] + totals[c, first, j])
-            log_odds[c, free] = draw_log_gamma(rng, prior[level, j] + totals[c, level, j]) - reference
-    return log_odds
-
-
-@kernel
-def _natural(log_odds: np.ndarray, prior: np.ndarray, features: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    n_levels, p = prior.shape
-    natural = np.zeros((len(log_odds), n_levels, p))
-    logits = np.empty((p, n_levels))
-    for c in range(len(log_odds)):
-        for free in range(len(features)):
-            natural[c, levels[free], features[free]] = log_odds[c, free]
-        for j in range(p):
-            for level in range(n_levels):
-                logits[j, level] = natural[c, level, j] if prior[level, j] > 0 else -np.inf
-        log_totals = normalise(logits)
-        for level in range(n_levels):
-            for j in range(p):
-                natural[c, level, j] -= log_totals[j]
-    return natural
+def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Return log probabilities, as clusters x features x levels: log Gamma variates less the log of their sum."""
+    rng, (k, levels, p) = box[0], totals.shape
+    logs = np.full((k * p, levels), -np.inf)
+    for c, j, level in np.ndindex((k, p, levels)):
+        if prior[level, j] > 0:
+            logs[c * p + j, level] = draw_log_gamma(rng, prior[level, j] + totals[c, level, j])
+    log_totals = normalise(logs.copy())
+    for row, level in np.ndindex(logs.shape):
+        logs[row, level] -= log_totals[row]
+    return logs.reshape(k, p, levels)

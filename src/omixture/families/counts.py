@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, override
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import sparse
-
-from omixture.data.blocks import Block
-from omixture.families.base import column_moments
-from omixture.families.exposure import size_factors
 from omixture.families.normal import Normal
 
 
@@ -21,22 +14,10 @@ class LogCounts(Normal):
 
     A sample's size factor is its total count relative to the average, which removes unequal depth.
     The variance absorbs overdispersion, and the factors absorb correlation between genes. Zeros
-    stay zero, so sparse counts stay sparse. Priors and results are on the log scale.
+    stay zero, so sparse counts stay sparse. Priors and profiles are on the log scale.
     """
 
+    #: Each feature's mean count in the training data.
     reference: Any = field(default=None, repr=False, kw_only=True)
 
     kind = "counts"
-
-    @override
-    def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
-        family = replace(self, reference=column_moments(block.values)[1])
-        return Normal.resolve(family, block, ids, labels)
-
-    @override
-    def modelled(self, block: Block) -> Any:
-        counts, depth = block.values, size_factors(block.values, self.reference)
-        if not sparse.issparse(counts):
-            return np.log1p(counts / depth[:, None])
-        data = counts.data / np.repeat(depth, np.diff(counts.indptr))
-        return sparse.csr_array((np.log1p(data, out=data), counts.indices, counts.indptr), counts.shape)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from omixture.data.blocks import Block, Schema
-from omixture.designs import as_dense
+from omixture.data.designs import as_dense
 from omixture.errors import InputError
 from omixture.families.base import Family, checked
 

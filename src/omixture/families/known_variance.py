@@ -8,12 +8,14 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from omixture.data.blocks import Block
-from omixture.designs.term import Term
+from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
+from omixture.families.links import Affine, Link
 from omixture.families.real import RealFamily
-from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.numerics.jit import formula
 from omixture.numerics.special import LOG_2PI, log
 
 
@@ -38,8 +40,13 @@ class KnownVarianceNormal(RealFamily):
     mean: Prior = None
     mean_variance: Prior = None
 
-    parameters = ("mean",)
     priors = ("variance", "mean", "mean_variance")
+    known = ("variance",)
+
+    @cached_property
+    def parameters(self) -> dict[str, Link]:  # type: ignore[override]
+        """The mean, standardised."""
+        return {"mean": Affine(self.centre, self.scale)}
 
     @override
     def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
@@ -66,18 +73,13 @@ class KnownVarianceNormal(RealFamily):
 
     @override
     def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (_draw(boxed(rng), totals, self.prior),)
+        mean, precision = _posterior(totals, self.prior, slice(None), slice(None))
+        return (mean + rng.standard_normal(mean.shape) / np.sqrt(precision),)
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        return _natural(*values)
-
-    @staticmethod
-    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Draw the values, and return their natural coefficients."""
-        drawn = _draw(box, totals, prior)
-        put(out, drawn.ravel())
-        return _natural(drawn)
+        (mean,) = values
+        return np.stack([-(LOG_2PI + mean**2) / 2, mean, np.full_like(mean, -0.5)], axis=1)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
@@ -106,34 +108,19 @@ class KnownVarianceNormal(RealFamily):
         return total
 
     @override
-    def variables(self, values: Values) -> Values:
-        return {"mean": self.centre + self.scale * values["mean"]}
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        return scipy.stats.norm(variables["mean"], self.scale)
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        return rng.normal(variables["mean"], self.scale)
-
-    @override
-    def declare(self, declare: Declare) -> None:
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import Standardised, constant
-
-        transform = Standardised(self.centre, self.scale)
-        declare(
-            "mean",
-            pm.Normal,
-            constant(self.mean),
-            constant(np.sqrt(self.mean_variance)),
-            default_transform=transform,
-        )
+        declare("mean", pm.Normal, prior["mean"], prior["mean_variance"] ** 0.5)
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
-        from omixture.families.transforms import constant
-
         mean = variables["mean"]
-        return self._symbolic_normal(mean, mean.ones_like() / constant(self.variance), x, observed)
+        return self._symbolic_normal(mean, mean.ones_like() / self.variance, x, observed)
 
 
 @formula
@@ -146,20 +133,3 @@ def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
     """
     precision = prior[1, j] + totals[c, 0, j]
     return (prior[1, j] * prior[0, j] + totals[c, 1, j]) / precision, precision
-
-
-@kernel
-def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    means = box[0].standard_normal((len(totals), totals.shape[2]))
-    for c, j in np.ndindex(means.shape):
-        mean, precision = _posterior(totals, prior, c, j)
-        means[c, j] = mean + means[c, j] / np.sqrt(precision)
-    return means
-
-
-@kernel
-def _natural(mean: np.ndarray) -> np.ndarray:
-    natural = np.full((len(mean), 3, mean.shape[1]), -0.5)
-    for c, j in np.ndindex(mean.shape):
-        natural[c, 0, j], natural[c, 1, j] = -(LOG_2PI + mean[c, j] ** 2) / 2, mean[c, j]
-    return natural

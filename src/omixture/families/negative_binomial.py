@@ -9,13 +9,14 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from omixture.data.blocks import Block
-from omixture.designs import Design, as_dense, power_design
-from omixture.designs.term import Term
+from omixture.data.designs import Design, as_dense, power_design
+from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
 from omixture.families.exposure import ExposureFamily
+from omixture.families.links import Log, LogOdds
 from omixture.numerics.jit import boxed, formula, kernel
 from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import betaln, digamma, log_gamma, log_rising
@@ -56,9 +57,9 @@ class NegativeBinomial(ExposureFamily):
     exposure: Any = None
     current_size: Any = field(default=None, repr=False, kw_only=True)
 
-    parameters = ("probability",)
+    parameters = {"probability": LogOdds()}
     priors = ("size", "size_sigma", "a", "b")
-    nonconjugate = ("size",)
+    nonconjugate = {"size": Log()}
 
     @property
     @override
@@ -137,7 +138,7 @@ class NegativeBinomial(ExposureFamily):
 
     @override
     def given(self, values: Values) -> Self:
-        return replace(self, current_size=np.exp(values["size"]))
+        return replace(super().given(values), current_size=np.exp(values["size"]))
 
     @override
     def nonconjugate_start(self) -> Values:
@@ -161,39 +162,26 @@ class NegativeBinomial(ExposureFamily):
         return {"size": np.where(accepted, proposed, current)}
 
     @override
-    def variables(self, values: Values) -> Values:
-        return {"probability": expit(values["probability"]), "size": np.exp(values["size"])}
-
-    @override
     def expectation(self, variables: Values) -> np.ndarray:
         return variables["size"][..., None, :] * variables["probability"] / (1 - variables["probability"])
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
         failure = np.maximum(1 - variables["probability"], 1e-12)
-        return rng.negative_binomial(exposure[:, None] * variables["size"], failure).astype(float)
+        return scipy.stats.nbinom(exposure[:, None] * variables["size"], failure)
 
     @override
-    def declare(self, declare: Declare) -> None:
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import constant
-
-        declare("probability", pm.Beta, constant(self.a), constant(self.b))
-
-    @override
-    def declare_nonconjugate(self, declare: Declare) -> None:
-        import pymc as pm
-
-        from omixture.families.transforms import constant
-
-        declare("size", pm.LogNormal, constant(np.log(self.size)), constant(self.size_sigma))
+        declare("size", pm.LogNormal, pm.math.log(prior["size"]), prior["size_sigma"])
+        declare("probability", pm.Beta, prior["a"], prior["b"])
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import finite_log
+        from omixture.families.symbolic import finite_log
 
         x, size, probability = x * observed, exposure[:, None] * variables["size"], variables["probability"]
         base = (pt.gammaln(x + size) - pt.gammaln(size) - pt.gammaln(x + 1)).sum(axis=1, keepdims=True)

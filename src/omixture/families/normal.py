@@ -9,14 +9,16 @@ from typing import Any, Literal, Self, override
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from omixture.data.blocks import Block
-from omixture.designs.term import Term
+from omixture.data.designs.term import Term
 from omixture.errors import InputError
 from omixture.families.base import Declare, Prior, Values, column_moments
+from omixture.families.links import Affine, Link, Log
 from omixture.families.real import RealFamily
 from omixture.numerics.components import count_factors
-from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.numerics.jit import boxed, formula, kernel
 from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import LOG_2PI, exp, log, log_gamma, log_rising, psi
 
@@ -52,12 +54,19 @@ class Normal(RealFamily):
     rate: Prior = None
     factors: int | Literal["auto"] = "auto"
 
-    parameters = ("mean", "precision")
     priors = ("mean", "mean_weight", "shape", "rate")
 
     def __post_init__(self) -> None:
         if not self.needs_partition and not (isinstance(self.factors, Integral) and int(self.factors) >= 0):
             raise InputError(f"`factors` must be 'auto' or a whole number from 0; got {self.factors!r}.")
+
+    @cached_property
+    def parameters(self) -> dict[str, Link]:  # type: ignore[override]
+        """The mean and precision, of the standardised data."""
+        return {
+            "mean": Affine(self.centre, self.scale),
+            "precision": Log(np.asarray(self.scale, float) ** -2),
+        }
 
     @property
     @override
@@ -100,14 +109,6 @@ class Normal(RealFamily):
     def natural(self, *values: np.ndarray) -> np.ndarray:
         return _natural(*values)
 
-    @staticmethod
-    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Draw the values, and return their natural coefficients."""
-        mean, log_precision = _draw(box, totals, prior)
-        put(out, mean.ravel())
-        put(out[mean.size :], log_precision.ravel())
-        return _natural(mean, log_precision)
-
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
         return _expected_natural(totals, self.prior)
@@ -141,37 +142,15 @@ class Normal(RealFamily):
         return total
 
     @override
-    def variables(self, values: Values) -> Values:
-        return {
-            "mean": self.centre + self.scale * values["mean"],
-            "precision": np.exp(values["precision"]) / self.scale**2,
-        }
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        return scipy.stats.norm(variables["mean"], variables["precision"] ** -0.5)
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        return rng.normal(variables["mean"], variables["precision"] ** -0.5)
-
-    @override
-    def declare(self, declare: Declare) -> None:
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import ScaledLog, Standardised, constant
-
-        precision = declare(
-            "precision",
-            pm.Gamma,
-            constant(self.shape),
-            constant(self.rate),
-            default_transform=ScaledLog(self.scale**-2),
-        )
-        sigma = (constant(self.mean_weight) * precision) ** -0.5
-        declare(
-            "mean",
-            pm.Normal,
-            constant(self.mean),
-            sigma,
-            default_transform=Standardised(self.centre, self.scale),
-        )
+        precision = declare("precision", pm.Gamma, prior["shape"], prior["rate"])
+        declare("mean", pm.Normal, prior["mean"], (prior["mean_weight"] * precision) ** -0.5)
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:

@@ -7,14 +7,16 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import sparse
 
 from omixture.data.blocks import Block
-from omixture.designs import Design, power_design
-from omixture.designs.term import Term
+from omixture.data.designs import Design, power_design
+from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
 from omixture.families.exposure import ExposureFamily
-from omixture.numerics.jit import boxed, formula, kernel, put
+from omixture.families.links import Log
+from omixture.numerics.jit import boxed, formula
 from omixture.numerics.random import draw_log_gammas
 from omixture.numerics.special import digamma, gammaln, log, log_rising
 
@@ -41,7 +43,7 @@ class Poisson(ExposureFamily):
     rate: Prior = None
     exposure: Any = None
 
-    parameters = ("rate",)
+    parameters = {"rate": Log()}
     priors = ("shape", "rate")
 
     @override
@@ -69,27 +71,21 @@ class Poisson(ExposureFamily):
 
     @override
     def draw(self, rng: np.random.Generator, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (_draw(boxed(rng), totals, self.prior),)
+        shape, rate = self.conditional(totals).values()
+        return (draw_log_gammas(boxed(rng), shape) - np.log(rate),)
 
     @override
     def natural(self, *values: np.ndarray) -> np.ndarray:
-        return _natural(*values)
-
-    @staticmethod
-    def compiled_update(box: Any, totals: np.ndarray, prior: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Draw the values, and return their natural coefficients."""
-        drawn = _draw(box, totals, prior)
-        put(out, drawn.ravel())
-        return _natural(drawn)
+        return np.stack([-np.exp(values[0]), values[0]], axis=1)
 
     @override
     def expected_natural(self, totals: np.ndarray) -> np.ndarray:
-        shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
+        shape, rate = self.conditional(totals).values()
         return np.stack([-shape / rate, digamma(shape) - np.log(rate)], axis=1)
 
     @override
     def log_marginal(self, totals: np.ndarray) -> np.ndarray:
-        shape, rate = _posterior(totals, self.prior, slice(None), slice(None))
+        shape, rate = self.conditional(totals).values()
         return gammaln(shape) - shape * np.log(rate) - (gammaln(self.shape) - self.shape * np.log(self.rate))
 
     @staticmethod
@@ -105,26 +101,20 @@ class Poisson(ExposureFamily):
         return total
 
     @override
-    def variables(self, values: Values) -> Values:
-        return {"rate": np.exp(values["rate"])}
+    def distribution(self, variables: Values, exposure: np.ndarray) -> Any:
+        return scipy.stats.poisson(exposure[:, None] * variables["rate"])
 
     @override
-    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
-        return rng.poisson(exposure[:, None] * variables["rate"]).astype(float)
-
-    @override
-    def declare(self, declare: Declare) -> None:
+    def declare(self, declare: Declare, prior: dict[str, Any]) -> None:
         import pymc as pm
 
-        from omixture.families.transforms import constant
-
-        declare("rate", pm.Gamma, constant(self.shape), constant(self.rate))
+        declare("rate", pm.Gamma, prior["shape"], prior["rate"])
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import finite_log
+        from omixture.families.symbolic import finite_log
 
         x, rate, exposure = x * observed, variables["rate"], exposure[:, None]
         base = (x * pt.log(exposure) - pt.gammaln(x + 1)).sum(axis=1, keepdims=True)
@@ -135,22 +125,3 @@ class Poisson(ExposureFamily):
 def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
     """Return the conditional Gamma(shape + sum x, rate + sum of exposures)."""
     return prior[0, j] + np.abs(totals[c, 1, j]), prior[1, j] + np.abs(totals[c, 0, j])
-
-
-@kernel
-def _draw(box: Any, totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    shapes = np.empty((len(totals), totals.shape[2]))
-    for c, j in np.ndindex(shapes.shape):
-        shapes[c, j] = _posterior(totals, prior, c, j)[0]
-    log_rates = draw_log_gammas(box, shapes)
-    for c, j in np.ndindex(shapes.shape):
-        log_rates[c, j] -= log(_posterior(totals, prior, c, j)[1])
-    return log_rates
-
-
-@kernel
-def _natural(log_rate: np.ndarray) -> np.ndarray:
-    natural = np.empty((len(log_rate), 2, log_rate.shape[1]))
-    for c, j in np.ndindex(log_rate.shape):
-        natural[c, 0, j], natural[c, 1, j] = -np.exp(log_rate[c, j]), log_rate[c, j]
-    return natural

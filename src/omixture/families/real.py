@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, override
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from omixture.data.blocks import Block, Kind
-from omixture.designs import PowerDesign, as_dense, power_design
+from omixture.data.blocks import Block
+from omixture.data.designs import PowerDesign, as_dense, power_design
 from omixture.families.base import Family
 
 
@@ -21,8 +21,6 @@ class RealFamily(Family):
     centre: Any = field(default=None, repr=False, kw_only=True)
     scale: Any = field(default=None, repr=False, kw_only=True)
 
-    kind: ClassVar[Kind] = "normal"
-
     @staticmethod
     def centre_for(block: Block, mean: np.ndarray) -> np.ndarray:
         """Centre on the mean, unless that would fill in a sparse block."""
@@ -30,7 +28,7 @@ class RealFamily(Family):
 
     @override
     def encode(self, block: Block, ids: pd.Index) -> PowerDesign:
-        values, log_scale = self.modelled(block), np.log(self.scale)
+        values, log_scale = block.values, np.log(self.scale)
         log_jacobian = np.full(len(block.rows), -log_scale.sum())
         if sparse.issparse(values) and not self.centre.any():
             scaled = (values.data / self.scale[values.indices], values.indices, values.indptr)
@@ -43,9 +41,6 @@ class RealFamily(Family):
     def _symbolic_normal(self, mean: Any, precision: Any, x: Any, observed: Any) -> Any:
         import pytensor.tensor as pt
 
-        from omixture.families.transforms import constant
-
-        centre = constant(self.centre)
-        x, mean = (x - centre) * observed, mean - centre
+        x, mean = (x - self.centre) * observed, mean - self.centre
         at_zero = (pt.log(precision / (2 * np.pi)) - precision * mean**2) / 2
         return observed @ at_zero.T + x @ (precision * mean).T - x**2 @ precision.T / 2

@@ -1,22 +1,24 @@
 """How this package uses Numba."""
 
-import os
+import hashlib
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, njit, types
+from numba import njit, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
 from numba.extending import intrinsic, register_jitable
 from numba.typed import List
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
-
-#: A hot loop, compiled once and cached on disk.
-kernel = njit(cache=True, nogil=True, **OPTIONS)
 
 #: A small piece of a hot loop, merged into its caller so that the loop can vectorise.
 inline = njit(forceinline=True, **OPTIONS)
@@ -25,18 +27,37 @@ inline = njit(forceinline=True, **OPTIONS)
 formula = register_jitable(forceinline=True, **OPTIONS)
 
 
-@inline
-def put(target: np.ndarray, source: np.ndarray) -> None:
-    """Copy a vector. Slice assignment is several times slower, to run and to compile."""
-    for i in range(len(source)):
-        target[i] = source[i]
+@cache
+def _all_sources() -> bytes:
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+
+def _cached(compiled: Any, function: Any) -> Any:
+    """Keep machine code on disk until any source changes. Numba itself would watch the function's file alone."""
+    # With no folder to write to, or no file behind the function, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled._cache = FunctionCache(function)
+        index = compiled._cache._cache_file
+        index._source_stamp = (index._source_stamp, _all_sources())
+    return compiled
+
+
+def kernel(function: Any, **options: Any) -> Any:
+    """Compile a hot loop, once."""
+    return _cached(njit(nogil=True, **OPTIONS, **options)(function), function)
+
+
+#: A kernel that allocates nothing, and so need not count references to the slices that it takes.
+lean_kernel = partial(kernel, _nrt=False)
 
 
 @cache
 def as_pointer(function: Any, signature: Any) -> Any:
     """Compile a function so that kernels can take it as an argument, and so run any family."""
-    # One that was typed at a prompt has no file beside which to keep a cache.
-    return cfunc(signature, cache=os.path.exists(function.__code__.co_filename), **OPTIONS)(function)
+    pointer = _cached(CFunc(function, normalize_signature(signature), {}, dict(OPTIONS)), function)
+    pointer.compile()
+    return pointer
 
 
 def typed_list(items: Sequence[Any]) -> Any:

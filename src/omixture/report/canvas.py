@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from omixture.posterior.draws import Draws
-from omixture.posterior.parts import pick
+from omixture.results.draws import Draws
+from omixture.results.parts import pick
 
 WIDTH = 9.0
 MISSING = "#8c8c8c"

@@ -6,11 +6,11 @@ from matplotlib import colormaps
 from matplotlib.patches import Patch
 
 from omixture.families.base import column_moments
-from omixture.posterior.columns import LOG_NORMALISED, as_columns, cell_units, column_keys, observed
-from omixture.posterior.draws import Draws, evenly
-from omixture.profiles import BlockModel
+from omixture.model.observation import Observation
 from omixture.report import canvas
 from omixture.report.canvas import Canvas
+from omixture.results.columns import LOG_NORMALISED, as_columns, cell_units, column_keys
+from omixture.results.draws import Draws, evenly
 
 #: Each sample shown gets at least a pixel.
 SAMPLES = 600
@@ -23,14 +23,16 @@ def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
     order = canvas.in_cluster_order(draws, SAMPLES)
     rows = np.sort(order)
     joint, labels = draws.joint.take(rows), draws.labels[order]
-    chosen = [_choose(model, markers[markers["block"] == model.name], features) for model in joint.blocks]
+    chosen = [
+        _choose(model, markers[markers["block"] == model.name], features) for model in joint.observations
+    ]
     heights = [0.16] + [INCHES_PER_ROW * max(len(columns), 2) for columns in chosen]
     figure = Canvas(sum(heights) + 0.3 * len(chosen) + 1.4)
     strip, *axes = figure.subplots(len(heights), height_ratios=heights)
     canvas.cluster_strip(strip, labels)
     shades = colormaps["RdBu_r"].with_extremes(bad=canvas.MISSING)
-    for ax, model, columns in zip(axes, joint.blocks, chosen, strict=True):
-        values = as_columns(model, observed(model), columns.to_numpy())
+    for ax, model, columns in zip(axes, joint.observations, chosen, strict=True):
+        values = as_columns(model, model.cells()[model.block.rows], columns.to_numpy())
         _, mean, variance = column_moments(values)
         values = model.for_every_sample((values - mean) / np.sqrt(variance))[np.searchsorted(rows, order)]
         extent = (0, len(order), len(columns) - 0.5, -0.5)
@@ -55,7 +57,7 @@ def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
     return figure
 
 
-def _choose(model: BlockModel, markers: pd.DataFrame, most: int) -> pd.Series:
+def _choose(model: Observation, markers: pd.DataFrame, most: int) -> pd.Series:
     """Return positions in `column_keys`, by feature and level: each cluster's best markers in turn."""
     features, levels = column_keys(model)
     names = np.array(model.block.schema.features, dtype=object)[features]

@@ -6,6 +6,7 @@ import base64
 import os
 import re
 from importlib.resources import files
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jinja2
@@ -13,16 +14,16 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup, escape
 
-from omixture.files import replacing
-from omixture.posterior.agreement import adjusted_rand
-from omixture.posterior.annotations import Annotations
-from omixture.posterior.checks import check
-from omixture.posterior.columns import mean_units
-from omixture.posterior.contributions import SURE
-from omixture.posterior.diagnostics import Diagnosis
-from omixture.posterior.draws import Draws
-from omixture.posterior.partition import credible_ball, partition, uncertainty
+from omixture.inference.agreement import adjusted_rand
+from omixture.io.files import replacing
 from omixture.report.plots import Plots
+from omixture.results.annotations import Annotations
+from omixture.results.checks import check
+from omixture.results.columns import mean_units
+from omixture.results.contributions import SURE
+from omixture.results.diagnostics import Diagnosis
+from omixture.results.draws import Draws
+from omixture.results.partition import credible_ball, partition, uncertainty
 
 #: Rows of any list of samples, and markers of each cluster.
 LISTED, MARKERS = 15, 8
@@ -46,7 +47,7 @@ def write_page(
     overwrite: bool,
 ) -> None:
     """Compute every summary of a fit, and write the page."""
-    draws, alpha = plots.draws, plots.draws.joint.alpha
+    draws, alpha = plots.draws, plots.draws.joint.allocation.alpha
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -74,6 +75,7 @@ def write_page(
         checks=check(draws),
         annotations=annotations,
         blocks=_blocks(draws),
+        added=_added(draws),
         images=_images(plots),
         listed=LISTED,
         tabulated=TABULATED,
@@ -86,7 +88,9 @@ def _images(plots: Plots) -> dict[str, str]:
     draws = plots.draws
     names = ["heatmap", "similarity", "membership", "elbo" if draws.approximate else "trace"]
     names += ["markers"] * (not plots.ranked_markers.empty)
-    names += ["contributions"] * bool(len(draws.joint.blocks) > 1 and plots.by_block().summary["share"].any())
+    names += ["contributions"] * bool(
+        len(draws.joint.components) > 1 and plots.by_block().summary["share"].any()
+    )
     names += ["evidence"] * ("evidence" in draws.idata.children)
     return {name: base64.b64encode(getattr(plots, name)().png()).decode() for name in names}
 
@@ -126,16 +130,30 @@ def _modes(draws: Draws) -> pd.DataFrame | None:
 def _blocks(draws: Draws) -> pd.DataFrame:
     rows = {
         model.name: {
-            "samples": len(model.block.rows),
-            "features": model.n_features,
+            "samples": len(model.observed.block.rows),
+            "features": model.observed.n_features,
             "weight": f"{model.weight:g}",
             "feature selection": bool(model.select),
-            "scale": mean_units(model),
+            "scale": mean_units(model.observed),
             "family and priors": repr(model.family),
         }
-        for model in draws.joint.blocks
+        for model in draws.joint.components
     }
     return pd.DataFrame.from_dict(rows, "index").rename_axis("block")
+
+
+def _added(draws: Draws) -> pd.DataFrame:
+    """Summarise the first few entries of each added variable."""
+    posterior, rows = draws.idata["posterior"].to_dataset(), {}
+    for name in filter(posterior.__contains__, draws.settings.get("added", ())):
+        values, labels = draws.pooled(name), [posterior[dim].to_numpy() for dim in posterior[name].dims[2:]]
+        for entry in islice(np.ndindex(values.shape[1:]), LISTED):
+            where, drawn = (
+                ", ".join(str(own[i]) for own, i in zip(labels, entry, strict=True)),
+                values[:, *entry] * 1.0,
+            )
+            rows[f"{name}[{where}]" if entry else name] = [drawn.mean(), *np.quantile(drawn, [0.05, 0.95])]
+    return pd.DataFrame.from_dict(rows, "index", float, ["mean", "5%", "95%"]).rename_axis("variable")
 
 
 def _cells(table: pd.DataFrame) -> _Table:

@@ -13,13 +13,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from omixture.errors import InputError, whole_number
 from omixture.numerics.threads import using
-from omixture.posterior.contributions import Contributions
-from omixture.posterior.draws import Draws
-from omixture.posterior.markers import markers
-from omixture.posterior.partition import similarity
 from omixture.report import canvas
 from omixture.report.canvas import Canvas
 from omixture.report.heatmap import SAMPLES, heatmap
+from omixture.results.contributions import Contributions
+from omixture.results.draws import Draws
+from omixture.results.markers import markers
+from omixture.results.partition import similarity
 
 #: Blocks get their own palette, so that they are not taken for clusters.
 _BLOCK_COLOURS = np.vstack([colormaps["Set2"](range(7)), colormaps["Dark2"](range(7))])
@@ -93,7 +93,7 @@ class Plots:
         return ax
 
     def _block_colours(self) -> np.ndarray:
-        return _BLOCK_COLOURS[np.arange(len(self.draws.joint.blocks)) % len(_BLOCK_COLOURS)]
+        return _BLOCK_COLOURS[np.arange(len(self.draws.joint.components)) % len(_BLOCK_COLOURS)]
 
     def contributions(self) -> Canvas:
         """Show each block's share of the evidence, overall and for each sample."""
@@ -117,7 +117,7 @@ class Plots:
         table = self.strongest_markers(whole_number(top, "`top`", 1))
         if table.empty:
             raise InputError("No feature tells the clusters apart, so there are no markers to plot.")
-        names, shades = pd.Index([model.name for model in self.draws.joint.blocks]), self._block_colours()
+        names, shades = pd.Index([model.name for model in self.draws.joint.components]), self._block_colours()
         groups = table.groupby("cluster")
         columns, longest = min(len(groups), 2 if len(groups) in (2, 4) else 3), groups.size().max()
         rows = -(-len(groups) // columns)

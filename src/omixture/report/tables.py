@@ -5,8 +5,8 @@ import re
 
 import pandas as pd
 
-from omixture.data.tables import as_text
-from omixture.files import replacing
+from omixture.io.files import replacing
+from omixture.io.tables import as_text
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")

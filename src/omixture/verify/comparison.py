@@ -10,7 +10,7 @@ import xarray as xr
 
 from omixture.errors import InputError
 from omixture.fit import Fit
-from omixture.posterior.draws import evenly
+from omixture.results.draws import evenly
 from omixture.verify.exact import ExactPosterior
 from omixture.verify.frequencies import Comparison, Frequencies, estimate, judge
 

@@ -11,11 +11,12 @@ import xarray as xr
 
 from omixture.errors import InputError
 from omixture.families.base import Values, checked
-from omixture.joint import Joint
-from omixture.moves import gibbs
-from omixture.names import coordinates
-from omixture.profiles import BlockModel, Factors, Independent
-from omixture.profiles.scope import full_dims
+from omixture.inference import gibbs
+from omixture.model.allocation import Allocation
+from omixture.model.component import BlockComponent
+from omixture.model.joint import Joint
+from omixture.model.names import coordinates, full_dims
+from omixture.model.profiles import Profiles
 
 if TYPE_CHECKING:
     from omixture.mixture import Mixture
@@ -45,7 +46,9 @@ def label_probabilities(model: Mixture, pi: Any, profiles: Mapping[str, Any]) ->
         If no cluster can explain some sample.
     """
     joint = loaded_joint(model)
-    total = np.sum([_log_likelihood(block, _variables(block, profiles)) for block in joint.blocks], axis=0)
+    total = np.sum(
+        [_log_likelihood(block, _variables(block, profiles)) for block in joint.components], axis=0
+    )
     return _normalised(joint.samples, pi, total)
 
 
@@ -94,8 +97,8 @@ def prevalence_conditional(model: Mixture, labels: Any) -> pd.Series:
     labels
         Each sample's cluster, from 0 to k - 1: in the model's order, or a Series by ID.
     """
-    joint = model.joint
-    concentration = gibbs.prevalence_conditional(joint.alpha, _labels(joint, labels))
+    joint = fixed_priors(model).joint
+    concentration = joint.allocation.concentration(_labels(joint, labels), {})
     return pd.Series(concentration, pd.RangeIndex(joint.k, name="cluster"), name="concentration")
 
 
@@ -122,7 +125,7 @@ def profile_conditional(model: Mixture, labels: Any, block: str, **given: Any) -
         Clusters x features (x levels) for each parameter of the conjugate distribution.
     """
     joint = loaded_joint(model)
-    by_name = {candidate.name: candidate for candidate in joint.blocks}
+    by_name = {candidate.name: candidate for candidate in joint.components}
     if block not in by_name:
         raise InputError(f"There is no block {block!r}; the blocks are {list(by_name)}.")
     chosen = without_factors(by_name[block], "have no conditional given the labels alone")
@@ -130,25 +133,34 @@ def profile_conditional(model: Mixture, labels: Any, block: str, **given: Any) -
     if unknown := set(given) - set(family.nonconjugate):
         raise InputError(f"Block {block!r} has no non-conjugate parameter {min(unknown)!r}.")
     fixed = {
-        name: np.log(_shaped(checked(value, f"`{name}`"), (chosen.n_features,), name))
+        name: np.log(_shaped(checked(value, f"`{name}`"), (chosen.observed.n_features,), name))
         for name, value in given.items()
     }
-    totals = chosen.sharing_data().totals(_labels(joint, labels))
-    parameters = family.given(family.nonconjugate_start() | fixed).conditional(totals)
-    dims, coords = full_dims(block, chosen.reported[family.parameters[0]]), coordinates(joint)
+    features = chosen.fresh().conditional(_labels(joint, labels), family.nonconjugate_start() | fixed)
+    parameters = features.family.conditional(features.totals)
+    dims, coords = full_dims(block, chosen.reported[chosen.switched[0]]), coordinates(joint)
     return xr.Dataset(
         {name: (dims, values) for name, values in parameters.items()}, {dim: coords[dim] for dim in dims}
     )
 
 
+def fixed_priors(model: Mixture) -> Mixture:
+    """Return a model that has no hyperprior, or refuse."""
+    if model.hyperpriors:
+        raise InputError(
+            f"`{min(model.hyperpriors)}` has a hyperprior, so there is no exact answer. Give it a value."
+        )
+    return model
+
+
 def loaded_joint(model: Mixture) -> Joint:
     """Return the model's joint, with its data in memory."""
-    return model.joint.take(np.arange(model.joint.n))
+    return fixed_priors(model).joint.take(np.arange(model.joint.n))
 
 
-def without_factors(block: BlockModel, reason: str) -> Independent:
+def without_factors(block: BlockComponent, reason: str) -> Profiles:
     """Return a block whose features are independent given the label, or refuse."""
-    if not isinstance(block, Independent):
+    if not isinstance(block, Profiles):
         family = type(block.family).__name__
         raise InputError(f"Block {block.name!r} has factors, which {reason}. Use om.{family}(factors=0).")
     return block
@@ -170,26 +182,21 @@ def _shaped(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     return np.array(np.broadcast_to(array, shape))
 
 
-def _variables(block: BlockModel, profiles: Mapping[str, Any]) -> Values:
+def _variables(block: BlockComponent, profiles: Mapping[str, Any]) -> Values:
     sizes = {dim: len(labels) for dim, labels in block.coordinates.items()} | {"cluster": block.k}
-    dims = block.reported
-    if isinstance(block, Factors):
-        dims = dims | {"offset": ("feature",), "loadings": ("feature", "factor")}
-        dims |= {"factor_mean": ("cluster", "factor"), "factor_precision": ("factor", "factor")}
     variables = {}
-    for short in block.likelihood_variables:
+    for short, (dims, _) in block.unknowns.items():
         if (name := f"{block.name}_{short}") not in profiles:
-            raise InputError(f"`profiles` needs {name!r}, with dimensions {' x '.join(dims[short])}.")
-        variables[short] = _shaped(profiles[name], tuple(sizes[dim] for dim in dims[short]), name)
+            raise InputError(f"`profiles` needs {name!r}, with dimensions {' x '.join(dims)}.")
+        variables[short] = _shaped(profiles[name], tuple(sizes[dim] for dim in dims), name)
     return variables
 
 
-def _log_likelihood(block: BlockModel, variables: Values) -> np.ndarray:
+def _log_likelihood(block: BlockComponent, variables: Values) -> np.ndarray:
     """Evaluate the PyMC model's own graph, which unlike the kernels takes the data's units."""
     import pytensor.tensor as pt
 
-    values = block.modelled()
-    data = (np.nan_to_num(values), 1.0 - np.isnan(values), block.exposure)
+    *data, _ = block.observed.filled()
     constants = {name: pt.constant(value, dtype="float64") for name, value in variables.items()}
     graph = block.symbolic_log_likelihood(constants, *(pt.constant(a, dtype="float64") for a in data))
     log_likelihood = graph.eval(mode="FAST_COMPILE")
@@ -201,9 +208,8 @@ def _normalised(samples: pd.Index, pi: Any, log_likelihood: np.ndarray) -> pd.Da
     pi, k = checked(pi, "`pi`", positive=False), log_likelihood.shape[1]
     if pi.shape != (k,) or (pi < 0).any() or abs(pi.sum() - 1) > 1e-3:
         raise InputError(f"`pi` must be {k} probabilities that sum to one; got {pi}.")
-    # The sampler's coordinates cannot hold a prevalence of zero, so pi goes in with the likelihood.
     with np.errstate(divide="ignore"):
         assignment = gibbs.assign(
-            Joint(samples, [], np.ones(k)), np.zeros(k - 1), log_likelihood + np.log(pi)
+            Joint(samples, [], Allocation(np.ones(k))), {"log_pi": np.log(pi)}, log_likelihood
         )
     return pd.DataFrame(assignment.probabilities, samples.rename("sample"), pd.RangeIndex(k, name="cluster"))

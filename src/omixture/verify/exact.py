@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import gammaln, logit, logsumexp, roots_sh_legendre, softmax
 
 from omixture.errors import InputError
-from omixture.profiles import Independent, inclusion
+from omixture.model.profiles import Profiles
 from omixture.verify.conditionals import loaded_joint, without_factors
 
 if TYPE_CHECKING:
@@ -91,11 +91,11 @@ def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None 
             "or compare with a fit."
         )
     joint = loaded_joint(model)
-    blocks = [without_factors(block, "cannot be integrated out exactly") for block in joint.blocks]
+    blocks = [without_factors(block, "cannot be integrated out exactly") for block in joint.components]
     for block in blocks:
         if block.family.nonconjugate:
             raise InputError(
-                f"The {block.family.nonconjugate[0]} of block {block.name!r} has no conjugate prior, so it "
+                f"The {min(block.family.nonconjugate)} of block {block.name!r} has no conjugate prior, so it "
                 "cannot be integrated out exactly. Compare with a fit instead."
             )
 
@@ -104,7 +104,9 @@ def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None 
     for start in range(0, len(labels), _CHUNK):
         members = np.eye(joint.k)[labels[start : start + _CHUNK].T]
         log_likelihood = sum(_log_marginal(block, members) for block in blocks)
-        log_prior = _log_beta(joint.alpha + members.sum(axis=0)) - _log_beta(joint.alpha)
+        log_prior = _log_beta(joint.allocation.alpha + members.sum(axis=0)) - _log_beta(
+            joint.allocation.alpha
+        )
         log_joint[start : start + _CHUNK] = log_prior + log_likelihood
     if added is not None:
         log_joint += [added(labelling) for labelling in labels]
@@ -117,21 +119,21 @@ def _log_beta(concentration: np.ndarray) -> np.ndarray:
     return gammaln(concentration).sum(axis=-1) - gammaln(concentration.sum(axis=-1))
 
 
-def _log_marginal(block: Independent, members: np.ndarray) -> np.ndarray:
+def _log_marginal(block: Profiles, members: np.ndarray) -> np.ndarray:
     """Return the block's log p(x | z), given indicators as samples x labellings x clusters."""
     n, count, k = members.shape
 
     def by_feature(membership: np.ndarray) -> np.ndarray:
         return block.family.log_marginal(*block.statistics(membership))
 
-    base = block.weight * block.family.log_base(block.design).sum()
+    base = block.weight * block.family.log_base(block.observed.design).sum()
     apart = by_feature(members.reshape(n, -1)).reshape(count, k, -1).sum(axis=1)
     if not block.select:
         return base + apart.sum(axis=1)
     together = by_feature(np.ones((n, 1)))
     # The integrand is a polynomial of degree p in the share, for which these nodes are exact.
-    shares, weights = roots_sh_legendre(block.n_features // 2 + 1)
+    shares, weights = roots_sh_legendre(block.observed.n_features // 2 + 1)
     at_nodes = [
-        inclusion.summed_out(apart - together, {"relevant_share": s}).sum(axis=1) for s in logit(shares)
+        block.selection.summed_out(apart - together, {"relevant_share": s}).sum(axis=1) for s in logit(shares)
     ]
     return base + together.sum() + logsumexp(at_nodes, axis=0, b=weights[:, None])

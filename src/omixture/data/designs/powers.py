@@ -1,0 +1,158 @@
+"""Designs whose statistics are (exposure, x) or (exposure, x, x^2)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, override
+
+import numpy as np
+from scipy import sparse
+
+from omixture.data.designs import loops
+from omixture.data.designs.base import Design, as_dense
+from omixture.data.designs.term import Term
+from omixture.numerics.threads import WORTH_SHARING, over_ranges
+
+NARROW = 32
+
+
+def _move(term: Term, row: int, cluster: int, sign: float) -> None:
+    x, totals, weight = term.values[row], term.totals[cluster], sign * term.weight
+    for j in range(len(x)):
+        observed = not np.isnan(x[j])
+        totals[0, j] += weight * term.exposure[row] if observed else 0.0
+        totals[1, j] += weight * x[j] if observed else 0.0
+    if len(totals) == 3:
+        for j in range(len(x)):
+            totals[2, j] += 0.0 if np.isnan(x[j]) else weight * x[j] * x[j]
+
+
+@dataclass(frozen=True, eq=False)
+class PowerDesign(Design):
+    """Powers of dense values.
+
+    Attributes
+    ----------
+    observed
+        Ones and zeros like `values`, or None if nothing is missing. Missing values are stored as
+        zero, so only the first statistic needs this mask.
+    """
+
+    observed: np.ndarray | None = None
+    move = staticmethod(_move)
+
+    @override
+    def add_totals(self, membership: np.ndarray, totals: np.ndarray) -> None:
+        loops.add_dense_totals(self.values, self.observed, self.exposure, self.rows, membership, totals)
+
+    @override
+    def add_log_likelihood(self, natural: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
+        work = self.values.size * len(natural)
+        if self._statistics is not None:
+            loops.add_product(self._statistics, self.rows, natural, base, out)
+        elif work < WORTH_SHARING:
+            self._add_rows(0, len(self.rows), natural, base, out)
+        else:
+            over_ranges(lambda r: self._add_rows(r.start, r.stop, natural, base, out), len(self.rows), work)
+
+    @cached_property
+    def _statistics(self) -> np.ndarray | None:
+        """Every statistic of a narrow, dense block, whose rows are too short for the loops to vectorise."""
+        if self.values.shape[1] >= NARROW or sparse.issparse(self.values):
+            return None
+        x = as_dense(self.values.T)
+        exposure = self.exposure * (np.ones_like(x) if self.observed is None else self.observed.T)
+        return np.ascontiguousarray(np.vstack([exposure, x, x**2][: self.n_statistics]))
+
+    def _add_rows(
+        self, start: int, stop: int, natural: np.ndarray, base: np.ndarray, out: np.ndarray
+    ) -> None:
+        loops.add_dense(self.values, self.observed, self.exposure, self.rows, start, stop, natural, base, out)
+
+    @property
+    @override
+    def complete(self) -> bool:
+        return self.observed is None
+
+    @override
+    def columns(self, features: np.ndarray) -> np.ndarray:
+        return (
+            self._with_gaps
+            if len(features) == self.values.shape[1]
+            else np.take(self._with_gaps, features, axis=1)
+        )
+
+    @cached_property
+    def _with_gaps(self) -> np.ndarray:
+        return (
+            as_dense(self.values) if self.observed is None else np.where(self.observed, self.values, np.nan)
+        )
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """`observed` as floats, for matrix products."""
+        return as_dense(self.observed)
+
+    def project(self, matrix: np.ndarray) -> np.ndarray:
+        """Return ``values @ matrix``."""
+        return np.concatenate(self._by_rows(lambda rows: self.values[rows] @ matrix, matrix))
+
+    def cross(self, matrix: np.ndarray) -> np.ndarray:
+        """Return ``values.T @ matrix``."""
+        return np.sum(self._by_rows(lambda rows: matrix[rows].T @ self.values[rows], matrix), axis=0).T
+
+    def _by_rows(self, product: Callable[[slice], np.ndarray], matrix: np.ndarray) -> list[np.ndarray]:
+        return over_ranges(product, len(self.rows), self.values.size * matrix.shape[1] // 4)
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePowerDesign(PowerDesign):
+    """Powers of a CSR matrix, whose unstored cells are observed zeros."""
+
+    @override
+    def add_totals(self, membership: np.ndarray, totals: np.ndarray) -> None:
+        csr = self.values
+        loops.add_sparse_totals(
+            csr.data, csr.indices, csr.indptr, self.exposure, self.rows, membership, totals
+        )
+
+    def _add_rows(
+        self, start: int, stop: int, natural: np.ndarray, base: np.ndarray, out: np.ndarray
+    ) -> None:
+        csr, part = self.values, slice(start, stop)
+        loops.add_constants(self.exposure[part], self.rows[part], natural, base[part], out)
+        by_feature = np.ascontiguousarray(natural.T)
+        loops.add_sparse(
+            csr.data, csr.indices, csr.indptr[start : stop + 1], self.rows[part], by_feature, out
+        )
+
+    @override
+    def project(self, matrix: np.ndarray) -> np.ndarray:
+        return self.values @ matrix
+
+    @override
+    def cross(self, matrix: np.ndarray) -> np.ndarray:
+        return self.values.T @ matrix
+
+
+def power_design(
+    values: Any,
+    rows: np.ndarray,
+    degree: int,
+    *,
+    exposure: np.ndarray | None = None,
+    log_base: np.ndarray | None = None,
+    dtype: type = np.float64,
+) -> PowerDesign:
+    """Build the design for sparse values, or for dense ones with NaN in missing cells.
+
+    Dense values are stored as `dtype`: reading them is most of the cost of a sweep.
+    """
+    exposure = np.ones(len(rows)) if exposure is None else exposure
+    log_base = np.zeros(len(rows)) if log_base is None else log_base
+    if sparse.issparse(values):
+        return SparsePowerDesign(values.astype(float, copy=False), rows, degree + 1, exposure, log_base)
+    missing = np.isnan(values)
+    observed = np.ascontiguousarray(~missing).view(np.uint8) if missing.any() else None
+    filled = values if observed is None else np.where(missing, 0.0, values)
+    return PowerDesign(np.require(filled, dtype, ["C", "W"]), rows, degree + 1, exposure, log_base, observed)

@@ -1,1 +1,0 @@
-"""Running a method from its options to its draws."""

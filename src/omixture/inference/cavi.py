@@ -1,0 +1,167 @@
+"""Mean-field coordinate ascent.
+
+::
+
+    q(pi)       = Dirichlet(alpha + sum_i r_i)
+    q(profiles) = the conjugate posterior given statistics weighted by r
+    log r_ic    = E log pi_c + sum_m E log f_m(x_im | profile_mc) + constant
+    ELBO        = sum_i log sum_c exp(that) - KL(q(pi) || p) - KL(q(profiles) || p)
+
+The last line holds when r is up to date, and omits no constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omixture.errors import FitError
+from omixture.model.allocation import Allocation
+from omixture.model.component import Statistics
+from omixture.model.joint import Joint, State
+from omixture.numerics.random import normalise
+from omixture.numerics.special import digamma, gammaln
+
+MAX_ITERATIONS = 500
+#: The ascent stops when an iteration gains fewer nats than this for each sample and 20 features.
+TOLERANCE = 1e-4
+
+
+class Approximation(NamedTuple):
+    """q(pi) and each block's q(profiles)."""
+
+    concentration: np.ndarray
+    blocks: list[Any]
+
+
+class Expectation(NamedTuple):
+    """The result of updating q(z).
+
+    Attributes
+    ----------
+    membership
+        r: samples x clusters.
+    log_normaliser
+        The sum over samples of the log of their weights' total.
+    statistics
+        Each block's expected sufficient statistics.
+    """
+
+    membership: np.ndarray
+    log_normaliser: float
+    statistics: list[Statistics]
+
+
+class Ascent(NamedTuple):
+    """A finished run."""
+
+    q: Approximation
+    membership: np.ndarray
+    elbo: np.ndarray
+    converged: bool
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each sample's most probable cluster."""
+        return self.membership.argmax(axis=1)
+
+
+def begin(joint: Joint, membership: np.ndarray) -> Approximation:
+    """Fit the parameters to a starting membership."""
+    statistics = [model.statistics(membership) for model in joint.components]
+    return update_parameters(joint, Expectation(membership, np.nan, statistics))
+
+
+def update_parameters(
+    joint: Joint, expectation: Expectation, previous: Approximation | None = None
+) -> Approximation:
+    """Update q(pi) and q(profiles)."""
+    before = previous.blocks if previous else [None] * len(joint.components)
+    blocks = [model.update(expectation.statistics[b], before[b]) for b, model in enumerate(joint.components)]
+    return Approximation(
+        joint.allocation.alpha + np.ones(len(expectation.membership)) @ expectation.membership, blocks
+    )
+
+
+def expected_log_prevalence(concentration: np.ndarray) -> np.ndarray:
+    """Return E log pi."""
+    return digamma(concentration) - digamma(concentration.sum(keepdims=True))
+
+
+def log_weights(joint: Joint, q: Approximation) -> tuple[np.ndarray, list[Any]]:
+    """Return log r up to each sample's constant, and each block's by-products."""
+    weights = np.empty((joint.n, joint.k))
+    weights[:] = expected_log_prevalence(q.concentration)
+    return weights, [
+        model.add_expected_log_likelihood(block, weights) for model, block in joint.paired(q.blocks)
+    ]
+
+
+def update_labels(joint: Joint, q: Approximation) -> Expectation:
+    """Update q(z)."""
+    membership, by_products = log_weights(joint, q)
+    log_normaliser = normalise(membership).sum()
+    statistics = [model.statistics(membership, local) for model, local in joint.paired(by_products)]
+    return Expectation(membership, log_normaliser, statistics)
+
+
+def divergence(joint: Joint, q: Approximation) -> float:
+    """Return KL(q(pi) q(profiles) || prior)."""
+    both = np.array([q.concentration, joint.allocation.alpha])
+    log_beta = gammaln(both).sum(axis=1) - gammaln(both.sum(axis=1))
+    prevalence = (both[0] - both[1]) @ expected_log_prevalence(q.concentration) - log_beta[0] + log_beta[1]
+    return float(prevalence + sum(block.kl for block in q.blocks))
+
+
+def ascend(
+    joint: Joint,
+    q: Approximation,
+    *,
+    iterations: int = MAX_ITERATIONS,
+    tolerance: float | None = None,
+    expect: Callable[[Approximation], Expectation] | None = None,
+) -> Ascent:
+    """Alternate the updates until the ELBO levels off.
+
+    `tolerance` is the least gain worth another iteration, in nats a sample. `expect` replaces
+    `update_labels`, to spread it over chunks of the samples.
+
+    Raises
+    ------
+    FitError
+        If the ELBO falls or is not finite. Exact updates allow neither.
+    """
+    elbo: list[float] = []
+    if tolerance is None:
+        tolerance = TOLERANCE * max(1, joint.width / 20)
+    while True:
+        expectation = expect(q) if expect else update_labels(joint, q)
+        kl = divergence(joint, q)
+        elbo.append(expectation.log_normaliser - kl)
+        gain = elbo[-1] - elbo[-2] if len(elbo) > 1 else np.inf
+        if not np.isfinite(elbo[-1]):
+            raise FitError(
+                f"The ELBO became {elbo[-1]} at iteration {len(elbo)}. Check for extreme values or priors."
+            )
+        if gain < -1e-9 * (abs(expectation.log_normaliser) + abs(kl) + 1e3):
+            raise FitError(
+                f"The ELBO fell by {-gain:.3g} at iteration {len(elbo)}. Check for extreme values or priors."
+            )
+        converged = bool(gain < tolerance * joint.n)
+        if converged or len(elbo) >= iterations:
+            return Ascent(q, expectation.membership, np.array(elbo), converged)
+        q = update_parameters(joint, expectation, q)
+
+
+def with_likeliest_features(q: Approximation) -> Approximation:
+    """Round each feature's probability of being relevant to zero or one."""
+    blocks = [b if b.inclusion is None else b._replace(inclusion=b.inclusion.round()) for b in q.blocks]
+    return q._replace(blocks=blocks)
+
+
+def sample(rng: np.random.Generator, joint: Joint, q: Approximation, labels: np.ndarray) -> State:
+    """Draw the parameters from the approximation, to go with these labels."""
+    prevalence = Allocation(q.concentration).draw(rng, labels[:0], {})
+    return State(labels, prevalence, [model.sample(rng, block) for model, block in joint.paired(q.blocks)])

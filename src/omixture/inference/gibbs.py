@@ -1,0 +1,102 @@
+"""The Gibbs sweep: prevalences, profiles, labels."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omixture.errors import FitError
+from omixture.families.base import Values
+from omixture.model.joint import Joint, State
+from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.random import locate, normalise
+
+#: A move of the labels with the prevalences and profiles integrated out.
+type Move = Callable[[np.random.Generator, Joint, State], State]
+
+
+class Assignment(NamedTuple):
+    """The labels' conditional at one value of the parameters.
+
+    Attributes
+    ----------
+    probabilities
+        Samples x clusters.
+    log_density
+        Each sample's log p(x_i | pi, profiles), with its label summed out and without any added terms.
+    data_logp
+        Their sum.
+    """
+
+    probabilities: np.ndarray
+    log_density: np.ndarray
+    data_logp: float
+
+
+def sweep(
+    rng: np.random.Generator, joint: Joint, state: State, move: Move | None = None
+) -> tuple[State, Assignment]:
+    """Draw every unknown from its conditional, given the latest values of the others.
+
+    ::
+
+        pi | z         ~ Dirichlet(alpha_c + n_c)
+        profile_mc | z ∝ prior * the product of f_m(x_im | profile_mc) over the samples in c
+        P(z_i = c)     ∝ pi_c * the product of f_m(x_im | profile_mc) over the sample's blocks
+
+    Any latent variables that make the profiles conjugate are drawn first. A `move` may then change the
+    labels, since the prevalences and profiles that it ignores are the next to be drawn.
+    """
+    labels, prevalence, profiles, rest = state
+    profiles = [component.augment(rng, labels, values) for component, values in joint.paired(profiles)]
+    if move:
+        labels, prevalence, profiles, rest = move(rng, joint, State(labels, prevalence, profiles, rest))
+
+    prevalence = joint.allocation.draw(rng, labels, prevalence)
+    profiles = [component.draw(rng, labels, values) for component, values in joint.paired(profiles)]
+    assignment = assign(joint, prevalence, joint.log_likelihood(profiles))
+    return State(draw_labels(rng, assignment.probabilities), prevalence, profiles, rest), assignment
+
+
+def assign(joint: Joint, prevalence: Values, log_likelihood: np.ndarray) -> Assignment:
+    """Normalise w_ic = pi_c * exp(offset_ic) * prod_m f_m(x_im | profile_mc), overwriting `log_likelihood`.
+
+    Raises
+    ------
+    FitError
+        If some sample has no positive weight.
+    """
+    if "offsets" in prevalence:
+        pi = {"log_pi": prevalence["log_pi"]}
+        probabilities = assign(joint, pi, log_likelihood + prevalence["offsets"]).probabilities
+        return assign(joint, pi, log_likelihood)._replace(probabilities=probabilities)
+    log_density, total = _normalise(prevalence["log_pi"], log_likelihood)
+    if not -np.inf < total < np.inf:
+        raise FitError(
+            f"No cluster can explain sample {str(joint.samples[np.argmin(np.isfinite(log_density))])!r}: its "
+            f"likelihood is zero or undefined under all {joint.k}. Check its values, the priors, and any terms "
+            "added to the model."
+        )
+    return Assignment(log_likelihood, log_density, total)
+
+
+def draw_labels(rng: np.random.Generator, probabilities: np.ndarray) -> np.ndarray:
+    """Draw each z_i from its row of probabilities."""
+    return _draw_labels(boxed(rng), probabilities)
+
+
+@kernel
+def _normalise(log_pi: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    for i in range(len(weights)):
+        for c in range(len(log_pi)):
+            weights[i, c] += log_pi[c]
+    log_density = normalise(weights)
+    return log_density, log_density.sum()
+
+
+@kernel
+def _draw_labels(box: Any, probabilities: np.ndarray) -> np.ndarray:
+    uniforms, labels = box[0].random(len(probabilities)), np.empty(len(probabilities), np.intp)
+    for i in range(len(labels)):
+        labels[i] = locate(probabilities, i, uniforms[i])
+    return labels

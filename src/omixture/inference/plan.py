@@ -1,0 +1,138 @@
+"""Checks a fit's options, and chooses those that were left out."""
+
+from __future__ import annotations
+
+import multiprocessing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from omixture.data.blocks import Dataset
+from omixture.errors import InputError, whole_number
+from omixture.inference.recorder import bytes_per_draw
+from omixture.inference.tempering import RUNGS
+from omixture.model.joint import Joint
+from omixture.numerics.threads import available_cores
+
+SAMPLERS = ("gibbs", "collapsed", "tempered")
+METHODS = (*SAMPLERS, "advi", "cavi")
+
+CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
+#: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
+SECONDS, BYTES = 10.0, 250e6
+#: Storage may grow to this, to keep the draws in each chain that the diagnostics need.
+MOST_BYTES, CHECKABLE_DRAWS = 1.1e9, 64
+#: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
+SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
+#: The default is the collapsed sampler up to this many samples and cells, and Gibbs beyond.
+COLLAPSED_SAMPLES, COLLAPSED_CELLS = 10_000, 5_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """A fit's options as the user gave them. Making one checks them."""
+
+    method: str | None
+    draws: int | None
+    tune: int | None
+    chains: int | None
+    cores: int | None
+    thin: int | None
+    random_seed: Any
+
+    def __post_init__(self) -> None:
+        if self.method is not None and self.method not in METHODS:
+            raise InputError(f"`method` must be one of {', '.join(METHODS)}; got {self.method!r}.")
+        for name, least in {
+            "draws": 1,
+            "tune": 0,
+            "chains": 1,
+            "cores": 1,
+            "thin": 1,
+            "random_seed": 0,
+        }.items():
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), f"`{name}`", least)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A fit's options, all filled in. For a variational method, `chains` counts the starts."""
+
+    method: str
+    draws: int
+    tune: int
+    chains: int
+    thin: int
+    cores: int
+    processes: int
+    pointwise: bool
+    seed: int
+
+
+def default_method(joint: Joint) -> str:
+    """Choose the method by the data's size. Collapsed moves mix far better, and cost several sweeps."""
+    small = joint.n <= COLLAPSED_SAMPLES and joint.n * joint.width <= COLLAPSED_CELLS
+    return "cavi" if joint.lazy else "collapsed" if small else "gibbs"
+
+
+def make_plan(joint: Joint, method: str, options: Options) -> Plan:
+    """Fill in the run's length from the model's size."""
+    sweep, collapsed = joint.costs
+    chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
+    if method not in SAMPLERS:
+        draws = options.draws or int(np.clip(BYTES / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
+        pointwise = bool(not joint.lazy and draws * sweep <= SECONDS / 2)
+        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
+
+    rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
+    cost = sweep + collapsed * rungs
+    # A ladder needs time to tune itself, and for its replicas to travel.
+    in_time = int(
+        np.clip(SECONDS / (1.5 * cost), DRAWS // 2 if method == "tempered" else FEWEST_DRAWS, DRAWS)
+    )
+    size = chains * bytes_per_draw(joint)
+    in_space = int(max(BYTES / size, min(MOST_BYTES / size, CHECKABLE_DRAWS), 10))
+    draws = int(options.draws or min(in_time, in_space))
+    spare = max(round(in_time / draws), int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
+    thin = int(options.thin or (1 if options.draws else spare))
+    tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
+    # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
+    start_method = (
+        multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    )
+    worth_processes = options.cores or cost * thin * (draws + tune) > (0.2 if start_method == "fork" else 5)
+    processes = min(cores, chains) if worth_processes else 1
+    return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
+
+
+def check_draws(data: Dataset, k: int, options: Options) -> None:
+    """Refuse, before any search, a number of draws whose labels and profile means alone would not fit."""
+    chains = (options.chains or CHAINS) if options.method in (None, *SAMPLERS) else 1
+    features = sum(len(block.schema.features) for block in data.blocks.values())
+    _require(chains, options.draws or 1, len(data.samples) + 8 * k * features, working=0)
+
+
+def check_memory(joint: Joint, plan: Plan) -> None:
+    """Refuse a fit that would not fit in the memory that is free."""
+    chains = plan.chains if plan.method in SAMPLERS else 1
+    cells = sum(int(np.prod(observed.block.values.shape)) for observed in joint.observations)
+    working = 8 * joint.n * joint.k * (2 * chains + 4 * plan.processes)
+    if plan.method in ("collapsed", "tempered") or (joint.lazy and plan.method != "cavi"):
+        working += 8 * cells * (plan.processes + 2 * joint.lazy)
+    _require(chains, plan.draws, bytes_per_draw(joint, plan.pointwise), working)
+
+
+def _require(chains: int, draws: int, per_draw: int, working: float) -> None:
+    stored = 1.25 * chains * draws * per_draw
+    free = psutil.virtual_memory().available
+    if stored + working > free:
+        change = (
+            "fewer `draws` (with `thin` to run as long) or `chains`" if stored > working else "method='cavi'"
+        )
+        raise InputError(
+            f"This fit needs about {(stored + working) / 1e9:,.1f} GB of memory ({stored / 1e9:,.1f} GB for "
+            f"{chains} x {draws:,} draws), and {free / 1e9:,.1f} GB is free. Use {change}, or fewer features."
+        )

@@ -1,0 +1,197 @@
+"""What surrounds a call of `pm.sample` in a fit: recording, Ctrl-C, workers, and steps for added variables."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.sampling.parallel import ParallelSamplingError
+
+from omixture.errors import FitError
+from omixture.inference import collapsed, gibbs
+from omixture.inference.plan import Plan
+from omixture.inference.recorder import Record, Recorder, batch_size
+from omixture.inference.steps import GibbsStep
+from omixture.model.extension import Extension
+from omixture.model.points import stacked
+from omixture.numerics.threads import using
+from omixture.progress import counter
+
+# PyTensor's settings are global, so the threads of a Dask worker take turns.
+_pymc_lock = threading.Lock()
+#: The sampler statistics that a fit keeps, besides ``data_logp``.
+_KEPT = ("swap_rate", "round_trips", "diverging")
+
+
+class _Stop(Exception):
+    """Ends all the chains. After a `KeyboardInterrupt`, PyMC would go on to the next."""
+
+
+class Run:
+    """The callback of `pm.sample`, which passes each chain's draws to its `Recorder`.
+
+    PyMC's own trace keeps the sampler statistics and any added variables. The mixture's variables are far
+    larger, so they are relabelled and stored as they arrive, and the warm-up's are never stored.
+    """
+
+    def __init__(self, extension: Extension, step: GibbsStep, plan: Plan, chains: range, report: Any) -> None:
+        self.extension, self.step, self.plan, self.chains, self.report = extension, step, plan, chains, report
+        joint, self.traces, self.interrupted = step.layout.joint, dict[int, Any](), False
+        self.recorders = [Recorder(joint, extension.classes, plan.draws, plan.chains) for _ in chains]
+        self.waiting, self.batch = [list[Any]() for _ in chains], batch_size(joint)
+
+    def __call__(self, trace: Any, draw: Any) -> None:
+        """Take one draw."""
+        self.traces[draw.chain] = trace
+        if not draw.tuning:
+            point, assignment = self.step.layout.completed(draw.point), draw.stats[0].assignment
+            if any(self.extension.obstacles):  # PyMC's steps have since moved what the density depends on.
+                state, joint = self.step.layout.read(point), self.step.layout.joint
+                latest = gibbs.assign(joint, state.prevalence, joint.log_likelihood(state.profiles))
+                assignment = latest._replace(probabilities=assignment.probabilities)
+            self.waiting[draw.chain].append((point, assignment._asdict()))
+            if len(self.waiting[draw.chain]) == self.batch:
+                self._record(draw.chain)
+        self.report(1)
+        if self.interrupted:
+            raise _Stop
+
+    def _record(self, chain: int) -> None:
+        points, assignments = map(stacked, zip(*self.waiting[chain], strict=True))
+        self.waiting[chain] = []
+        self.recorders[chain].add(self.step.layout.read(points), gibbs.Assignment(**assignments))  # type: ignore[arg-type]
+
+    @contextmanager
+    def options(self) -> Iterator[dict[str, Any]]:
+        """Prepare the process, and give the arguments that `pm.sample` needs besides the run's length."""
+        plan, model = self.plan, self.extension.model
+        # PyMC spawns one stream for each chain, so skipping the earlier ones gives a chain its own anywhere.
+        rng = np.random.default_rng(np.random.SeedSequence(plan.seed, n_children_spawned=self.chains.start))
+        options: dict[str, Any] = {
+            "chains": len(self.chains),
+            "cores": plan.processes,
+            "blas_cores": None,
+            "random_seed": rng,
+        }
+        options |= {"quiet": True, "compute_convergence_checks": False}
+        # PyMC's trace needs a variable. The labels take no computing, and `pi` no room.
+        cheapest = (
+            "z" if self.extension.labels_free and self.step.target.n <= 1000 else model.free_RVs[0].name
+        )
+        options["var_names"] = list(self.extension.traced) or [cheapest]
+        # Given the real model, PyMC would put a dense copy of its data in the result.
+        options["idata_kwargs"] = {"model": pm.Model(model=None)}
+        with _pymc_lock, using(plan.cores // plan.processes):
+            options["step"] = [self.step, *_other_steps(self.extension, self.step)]
+            if plan.processes > 1:
+                self._warm_up()
+            try:
+                # The trace's function is too quick, and too short-lived, to repay compiling.
+                with pytensor.config.change_flags(linker="py"), self._deferring_ctrl_c(), suppress(_Stop):
+                    yield options
+            except ParallelSamplingError as error:
+                raise FitError(str(error)) from error
+            except (EOFError, ConnectionError) as error:
+                if not self.interrupted:
+                    raise FitError(
+                        "A worker process died, perhaps for lack of memory. Try cores=1."
+                    ) from error
+
+    def _warm_up(self) -> None:
+        """Encode the data and load the kernels before forking, so that no worker repeats either."""
+        rng, joint = np.random.default_rng(0), self.step.declared.joint.fresh()
+        state = self.step.start.at(rng, rng.integers(joint.k, size=joint.n))
+        gibbs.sweep(rng, joint, state, self.step.chain.move and collapsed.sweep)
+
+    @contextmanager
+    def _deferring_ctrl_c(self) -> Iterator[None]:
+        """Put Ctrl-C off until a draw is whole. Raised inside a compiled call, it would lose the run.
+
+        A second Ctrl-C takes effect at once. Forked workers inherit the handler, and wait to be told to stop.
+        """
+
+        def request(*_: Any) -> None:
+            if self.interrupted:
+                raise _Stop if os.getpid() == parent else KeyboardInterrupt
+            self.interrupted = True
+
+        # Only the main thread gets signals, and a program may have a handler of its own.
+        parent, ours = os.getpid(), threading.current_thread() is threading.main_thread()
+        if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+        signal.signal(signal.SIGINT, request)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def records(self) -> list[Record]:
+        """Return the chains that have any draws."""
+        for chain in [chain for chain, draws in enumerate(self.waiting) if draws]:
+            self._record(chain)
+        records, tune = [], self.plan.tune
+        for chain, trace in sorted(self.traces.items()):
+            if count := self.recorders[chain].stored:
+                traced = {
+                    name: (trace.get_values(name, tune)[:count], dims)
+                    for name, dims in self.extension.traced.items()
+                }
+                records.append(record := self.recorders[chain].finish(traced))
+                for name in sorted(trace.stat_names.intersection(_KEPT)):
+                    record.statistics[name] = trace.get_sampler_stats(name, burn=tune)[:count]
+        return records
+
+
+def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
+    """Let PyMC choose steps for the variables that are left, and evaluate only the terms that they are in."""
+    model = extension.model
+    if not (
+        left := {variable for variable in model.free_RVs if model.rvs_to_values[variable] not in step.vars}
+    ):
+        return []
+    terms = list(dict.fromkeys([*(v for v in model.free_RVs if v in left), *extension.dependents(left)]))
+    # Most often that leaves out the blocks, which are slow to compile and would be made dense.
+    view = object.__new__(type(model))
+    vars(view).update(vars(model), logp=lambda vars=None, **options: model.logp(vars or terms, **options))
+    return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
+
+
+def run_chains(
+    sample: Callable[..., list[Record]], extension: Extension, plan: Plan, shown: bool, client: Any
+) -> list[Record]:
+    """Call ``sample(extension, plan, chains, report)``, here or on a cluster, with a progress bar.
+
+    After Ctrl-C, return the chains that hold the most draws between them.
+    """
+    length = plan.tune + plan.draws
+    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, shown) as report:
+        if client is None:
+            records = sample(extension, plan, range(plan.chains), report)
+        else:
+            shared, alone = (
+                client.scatter(extension, broadcast=True, hash=False),
+                replace(plan, cores=1, processes=1),
+            )
+            tasks = [
+                client.submit(sample, shared, alone, range(c, c + 1), int, pure=False)
+                for c in range(plan.chains)
+            ]
+            records = []
+            for task in tasks:
+                records += task.result()
+                report(length)
+    if not records:
+        raise KeyboardInterrupt
+    lengths = np.array([len(record.posterior["pi"]) for record in records])
+    shortest = max(lengths, key=lambda length: length * (lengths >= length).sum())
+    return [record for record, length in zip(records, lengths, strict=True) if length >= shortest]

@@ -1,0 +1,164 @@
+"""A search for the partitions with the most evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from omixture.inference import cavi
+from omixture.inference.sketch import sketch
+from omixture.model.factors.component import Factors
+from omixture.model.joint import Joint
+from omixture.numerics.components import MAX_FACTORS
+
+#: Blocks with more features than this are sketched for the first stage.
+WIDE = 50
+#: Components on which values of k are compared. Factor analysis needs a few to spare, to find the best.
+COMPARED_COMPONENTS = 15
+STARTS = 18
+FINALISTS = 3
+BLUR = 0.1
+
+
+class Search:
+    """Coordinate ascent from many k-means starts, then from merges and splits of the best.
+
+    The first stage sees wide blocks as a few principal components. That is quick, and labels move
+    freely there, while on thousands of features they stay wherever they start. The best few
+    partitions are then scored on the blocks themselves.
+
+    Parameters
+    ----------
+    joint
+        A joint small enough to hold densely.
+    dimensions
+        If given, the size of each factor block's sketch, so that the evidence compares across k.
+    """
+
+    def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:
+        count = max(COMPARED_COMPONENTS, 0 if dimensions else MAX_FACTORS + joint.k + 2)
+        components = [model.principal_components(count) for model in joint.components]
+        sizes: Sequence[int | None] = dimensions or [None] * len(joint.components)
+        fine = [
+            sketch(m, size) if isinstance(m, Factors) else m
+            for m, size in zip(joint.components, sizes, strict=True)
+        ]
+        coarse = [
+            sketch(m, most=count) if m is f and m.observed.n_features > WIDE else f
+            for m, f in zip(joint.components, fine, strict=True)
+        ]
+        self.fine, self.coarse = replace(joint, components=fine), replace(joint, components=coarse)
+        self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
+        self.n, self.k = joint.n, joint.k
+
+        columns = [model.observed.for_every_sample(scores) for model, (scores, _) in joint.paired(components)]
+        points = np.hstack(columns)
+        self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
+        self.variances = np.concatenate([model.weight * v for model, (_, v) in joint.paired(components)])
+        # Clusters make a direction flat or skewed, however weak it is. Outliers make it peaked.
+        third, fourth = ((self.points**power).sum(axis=0) / self.observed.sum(axis=0) for power in (3, 4))
+        self.non_normality = np.sqrt(np.minimum(third**2, 1) + np.maximum(3 + third**2 - fourth, 0) ** 2)
+        self.rank = np.concatenate([np.arange(len(v)) for _, v in components])
+        self.block = np.concatenate([np.full(len(v), b) for b, (_, v) in enumerate(components)])
+
+    def run(
+        self, rng: np.random.Generator, seeds: Sequence[np.ndarray] = (), starts: int = STARTS
+    ) -> cavi.Ascent:
+        """Return the best ascent found. `seeds` are partitions to try besides the random starts."""
+        everyone = np.arange(self.n)
+        if self.k == 1:
+            return self._climb(self.fine, np.zeros(self.n, int))
+        candidates = [*seeds, *(self.k_means(rng, everyone, self.k) for _ in range(starts))]
+        found = sorted((self._climb(self.coarse, labels) for labels in candidates), key=_score, reverse=True)
+        best, failures = found[0], 0
+        while failures < starts + self.k * starts // 3:
+            trial = self._climb(self.coarse, self._merge_and_split(rng, best))
+            failures = 0 if _score(trial) > _score(best) + 1 else failures + 1
+            best = max(best, trial, key=_score)
+        finalists = [best.labels]
+        if self.two_stage:
+            # Plain k-means is close to a model of independent features, which the sketch is not.
+            plain = [self.k_means(rng, everyone, self.k, np.sqrt(self.variances)) for _ in range(FINALISTS)]
+            finalists += [*(ascent.labels for ascent in found[:FINALISTS]), *plain, *seeds[:1]]
+        return max((self._climb(self.fine, labels, cavi.TOLERANCE) for labels in finalists), key=_score)
+
+    def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
+        # A level that a cluster starts without would be all but barred from it for good.
+        membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * np.bincount(
+            labels, minlength=self.k
+        ) / self.n
+        return cavi.ascend(joint, cavi.begin(joint, membership), iterations=40, tolerance=tolerance)
+
+    def _random_view(self, rng: np.random.Generator) -> np.ndarray:
+        """Weight the components at random, so that the starts do not all follow the strongest ones."""
+        blocks = np.sqrt(rng.exponential(size=self.block.max(initial=0) + 1))[self.block]
+        kind = rng.integers(3)
+        if kind == 0:
+            return blocks * self.non_normality * rng.exponential(size=len(blocks))
+        leading = self.rank < (self.k if kind == 1 else rng.integers(1, MAX_FACTORS + self.k))
+        return blocks * leading * self.variances ** (rng.random() / 2)
+
+    def k_means(
+        self, rng: np.random.Generator, members: np.ndarray, k: int, view: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Run a few rounds of k-means++ on observed components only, so that no cluster is "lacks a block"."""
+        points = self.points[members] * (self._random_view(rng) if view is None else view)
+        observed = self.observed[members]
+
+        def distances(centres: np.ndarray) -> np.ndarray:
+            return observed @ (centres**2).T - 2 * points @ centres.T
+
+        lengths = np.einsum("ij,ij->i", points, points)[:, None]
+        chosen = [rng.integers(len(points))]
+        nearest = np.abs(lengths + distances(points[chosen]))
+        for _ in range(k - 1):
+            cumulative = np.cumsum(nearest)
+            trials = np.searchsorted(cumulative, rng.random(3) * cumulative[-1])
+            after = np.minimum(nearest, np.abs(lengths + distances(points[trials])))
+            best = after.sum(axis=0).argmin()
+            chosen.append(trials[best])
+            nearest = after[:, [best]]
+        labels = distances(points[chosen]).argmin(axis=1)
+        for _ in range(5):
+            membership = np.eye(k)[labels].T
+            labels = distances(membership @ points / np.maximum(membership @ observed, 1)).argmin(axis=1)
+        return labels
+
+    def split(self, rng: np.random.Generator, labels: np.ndarray, spare: int) -> np.ndarray:
+        """Move part of one cluster, picked by size, to an empty one."""
+        members, labels = np.flatnonzero(labels == rng.choice(labels)), labels.copy()
+        labels[members[self.k_means(rng, members, 2) == 1]] = spare
+        return labels
+
+    def _gather(
+        self, rng: np.random.Generator, labels: np.ndarray, spare: int, fit: np.ndarray
+    ) -> np.ndarray:
+        """Start a cluster from a badly fitted sample and its neighbours. Splits rarely find a small one."""
+        seed = np.argsort(fit)[int(self.n ** rng.random()) - 1]
+        shared = self.observed * self.observed[seed]
+        distances = (((self.points - self.points[seed]) ** 2 * shared).sum(axis=1) + 2) / (
+            shared.sum(axis=1) + 1
+        )
+        size = int(3 * max(self.n / self.k / 3, 1) ** rng.random())
+        labels[np.argsort(distances)[:size]] = spare
+        return labels
+
+    def _merge_and_split(self, rng: np.random.Generator, ascent: cavi.Ascent) -> np.ndarray:
+        """Dissolve one cluster, most often one whose members lose little by it, and start another."""
+        weights, _ = cavi.log_weights(self.coarse, ascent.q)
+        best, second = np.argsort(-weights, axis=1)[:, :2].T
+        everyone = np.arange(self.n)
+        loss = np.bincount(best, weights[everyone, best] - weights[everyone, second], self.k)
+        spare = np.argsort(loss)[min(rng.geometric(0.4), self.k) - 1]
+        labels = np.where(best == spare, second, best)
+        if rng.random() < 0.5:
+            return self.split(rng, labels, spare)
+        return self._gather(
+            rng, labels, spare, weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
+        )
+
+
+def _score(ascent: cavi.Ascent) -> float:
+    return ascent.elbo[-1]

@@ -1,0 +1,133 @@
+"""From a partition to a whole starting state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omixture.data.blocks import Dataset
+from omixture.errors import InputError
+from omixture.inference import cavi
+from omixture.inference.search import Search
+from omixture.model.joint import Joint, State
+from omixture.model.profiles import Profiles
+
+#: Priors are scaled, and starts sought, on at most this many samples; fewer if there are very many features.
+PILOT_SAMPLES = 5000
+PILOT_CELLS = 40_000_000
+
+
+def pilot_samples(data: Dataset) -> np.ndarray:
+    """Pick the samples to search on: all of them or, if there are many, a fixed random subset."""
+    n, features = len(data.samples), sum(len(block.schema.features) for block in data.blocks.values())
+    size = int(np.clip(PILOT_CELLS // features, PILOT_SAMPLES // 5, PILOT_SAMPLES))
+    if n <= size:
+        return np.arange(n)
+    priority = np.random.default_rng(0).permutation(n)
+    # A block that few samples have still needs enough rows to set its priors.
+    per_block = [block.rows[np.argsort(priority[block.rows])[: size // 10]] for block in data.blocks.values()]
+    return np.unique(np.concatenate([np.flatnonzero(priority < size), *per_block]))
+
+
+def checked_init(init: Any, samples: pd.Index, k: int | None) -> str | np.ndarray:
+    """Return ``"search"``, ``"random"``, or the given labels as cluster numbers."""
+    if isinstance(init, str) or np.ndim(init) != 1:
+        if not isinstance(init, str) or init not in ("search", "random"):
+            raise InputError(
+                f"`init` must be 'search', 'random', or one label for each sample; got {init!r:.60}."
+            )
+        return init
+    by_id = isinstance(init, pd.Series) and init.index.is_unique and not init.index.equals(samples)
+    labels = pd.Series(init.rename(index=str).reindex(samples.astype(str)) if by_id else init)
+    if len(labels) != len(samples):
+        raise InputError(f"`init` has {len(labels)} labels for {len(samples)} samples.")
+    if labels.isna().any():
+        raise InputError(f"`init` has no label for sample {str(samples[labels.isna().argmax()])!r}.")
+    codes, distinct = pd.factorize(labels, sort=True)
+    if k is not None and len(distinct) > k:
+        raise InputError(f"`init` has {len(distinct)} different labels, but k is {k}.")
+    # Cluster numbers are kept, since a model may tell its clusters apart.
+    return np.array(labels if k and distinct.isin(range(k)).all() else codes, np.intp)
+
+
+@dataclass(eq=False)
+class Start:
+    """Makes starting points. Each call is independent of the others.
+
+    Attributes
+    ----------
+    joint
+        The whole model.
+    pilot, rows
+        The same model on a subset of the samples, and their positions.
+    init
+        ``"search"``, ``"random"``, or labels.
+    """
+
+    joint: Joint
+    pilot: Joint
+    rows: np.ndarray
+    init: str | np.ndarray = "search"
+    search: Search | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.init, str) and self.init == "search":
+            self.search = Search(self.pilot)
+
+    @classmethod
+    def of(cls, declaration: Any, joint: Joint, init: Any) -> Start:
+        """Start a declared model, whose `joint` has other data if `pm.observe` replaced them."""
+        pilot = declaration.pilot if joint is declaration.joint else joint.take(declaration.rows)
+        return cls(joint, pilot, declaration.rows, init)
+
+    def at(self, rng: np.random.Generator, labels: np.ndarray) -> State:
+        """Return a state that has these labels."""
+        return replace(self, init=labels)(rng)
+
+    def on_pilot(self) -> Start:
+        """Leave out all but the pilot samples, to be sent to a worker."""
+        init = self.init if isinstance(self.init, str) else self.init[self.rows]
+        return Start(self.pilot, self.pilot, np.arange(self.pilot.n), init)
+
+    def _partition(self, rng: np.random.Generator) -> np.ndarray | None:
+        """Return every sample's starting label, or None if they are to come from a fit to the pilot."""
+        if not isinstance(self.init, str):
+            return self.init
+        selects = any(isinstance(model, Profiles) and model.select for model in self.joint.components)
+        return None if self.search or selects else rng.integers(self.joint.k, size=self.joint.n)
+
+    def _pilot_membership(self, rng: np.random.Generator, labels: np.ndarray | None) -> np.ndarray:
+        if self.search:
+            membership = self.search.run(rng).membership
+            return membership[:, self.joint.allocation.likeliest_order(membership)]
+        if labels is not None:
+            return np.eye(self.joint.k)[labels[self.rows]]
+        # No feature is relevant to random labels, and with none selected the labels stay random for
+        # good. So they first take a few steps with every feature in.
+        components = [
+            replace(c, select=False) if isinstance(c, Profiles) else c for c in self.pilot.components
+        ]
+        plain, random = (
+            replace(self.pilot, components=components),
+            rng.integers(self.joint.k, size=self.pilot.n),
+        )
+        return cavi.ascend(
+            plain, cavi.begin(plain, np.eye(plain.k)[random]), iterations=25, tolerance=-np.inf
+        ).membership
+
+    def approximation(self, rng: np.random.Generator) -> cavi.Approximation:
+        """Fit the parameters to a starting partition of the pilot samples."""
+        return cavi.begin(self.pilot, self._pilot_membership(rng, self._partition(rng)))
+
+    def __call__(self, rng: np.random.Generator) -> State:
+        """Return a chain's first state."""
+        labels = self._partition(rng)
+        q = cavi.begin(self.pilot, self._pilot_membership(rng, labels))
+        if self.search:  # Loadings settle in fewer steps of the ascent than of a chain.
+            q = cavi.ascend(self.pilot, q, iterations=100).q
+        if labels is None:
+            labels = cavi.log_weights(self.joint, q)[0].argmax(axis=1)
+        return cavi.sample(rng, self.joint, q, labels)

@@ -1,0 +1,364 @@
+"""The PyMC step methods: thin adapters over `gibbs.py`, `collapsed.py` and `tempering.py`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self, override
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.util import get_value_vars_from_user_vars
+
+from omixture.errors import FitError, InputError, whole_number
+from omixture.inference import collapsed, gibbs, sampled_models, tempering
+from omixture.inference.chain import Chain
+from omixture.inference.start import Start, checked_init
+from omixture.model.extension import Extension, extension_of
+from omixture.model.joint import State
+from omixture.model.points import Point
+
+type Result = tuple[Point, list[dict[str, Any]]]
+
+
+class Statistics(dict):
+    """A draw's statistics. The labels' conditional goes with them to a callback, and no trace stores it."""
+
+    assignment: gibbs.Assignment
+
+
+class MixtureStep(BlockedStep):
+    """A step that draws some groups of a mixture's variables, numbered as in `Extension`, and perhaps ``z``.
+
+    PyMC starts every label at zero, from which a mixture rarely recovers. A chain that has a
+    warm-up, and was given no labels of its own, therefore first searches for a start.
+    """
+
+    _state_class = StepMethodState
+    stats_dtypes_shapes: dict[str, tuple[type, list[int]]] = {}
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Make a bare instance."""
+        # BlockedStep's own would keep the whole model, to be pickled for every worker.
+        return object.__new__(cls)
+
+    def __getnewargs_ex__(self) -> tuple[tuple, dict]:
+        return (), {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lists": [[None] * len(variables) for variables in self._lists]}
+
+    def __init__(
+        self, extension: Extension, groups: Iterable[int], labels: bool, rng: Any, init: Any = None
+    ) -> None:
+        model, self.groups = extension.model, list(groups)
+        if obstacle := next(filter(None, (extension.obstacles[group] for group in self.groups)), None):
+            raise InputError(
+                f"{type(self).__name__} cannot sample this model: {obstacle}, so the conjugate conditional is no "
+                "longer right. Use `om.gibbs_steps()`, which leaves such variables to PyMC's own samplers."
+            )
+        self.layout, self.declared, self.target = extension.layout, extension.declared, extension.target
+        names = {slot.name for group in self.groups for slot in self.layout.groups[group].values()}
+        self.vars = [
+            value for value in model.value_vars if value.name in names or (labels and value.name == "z")
+        ]
+        self.added = extension.label_density
+        self.init = None if init is None else checked_init(init, self.target.samples, self.target.k)
+        self.start = Start.of(
+            extension.declaration, self.declared.joint, "search" if init is None else self.init
+        )
+        # The model's own live lists, so that what is added after this step was made can be noticed.
+        self._lists = (model.free_RVs, model.observed_RVs, model.potentials, model.deterministics)
+        self._lengths, self._changed = (
+            list(map(len, self._lists)),
+            extension.changed or any(self.target.allocation.classes),
+        )
+        self._key = sampled_models.remember(model, self._changed)
+        self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]
+        self.setup_chain(np.random.default_rng(rng), tune=0, draws=0)
+
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        """Forget the previous chain: one instance may serve several in turn."""
+        lengths = list(map(len, self._lists))
+        if lengths[:3] != self._lengths[:3]:
+            raise InputError(
+                f"Terms were added to the model after {type(self).__name__} was made. Make the steps last."
+            )
+        self.rng, self.tune, self._starting = rng, tune > 0, tune > 0 or self.init is not None
+        self.chain, self._model_key = (
+            Chain(rng, self.target.fresh()),
+            self._key * (self._changed or lengths != self._lengths),
+        )
+
+    def step(self, point: Point) -> Result:
+        """Return the next point and its statistics."""
+        if self._starting and (self.init is not None or "z" not in point or np.ptp(point["z"]) == 0):
+            point = self._started(point)
+        self._starting = False
+        return self.advance(point)
+
+    @abstractmethod
+    def advance(self, point: Point) -> Result:
+        """Make this step's draws."""
+
+    def _started(self, point: Point) -> Point:
+        """Find a start, and number its clusters to suit whatever in the model tells them apart."""
+        if "z" not in point:
+            return self.declared.write(point, self.start.at(self.rng, self.layout.completed(point)["z"]))
+        state = self.start(self.rng)
+        if self._changed and not isinstance(self.init, np.ndarray):
+            offsets = collapsed.offsets(self.target, self._read(point))
+            order = self.target.allocation.likeliest_order(np.eye(self.target.k)[state.labels], offsets)
+            state = self.declared.joint.reordered(state, order)
+        return self.declared.write(point, state)
+
+    def _read(self, point: Point) -> State:
+        state = self.layout.read(self.layout.completed(point))
+        if "z" not in point:
+            state.prevalence["offsets"] = np.where(
+                state.labels[:, None] == np.arange(self.target.k), 0.0, -np.inf
+            )
+        elif self.added and self.added.separable:
+            state.prevalence["offsets"] = self.added.offsets(point)
+        return state
+
+    def _with_added(self, point: Point, before: State, after: State) -> State:
+        """Keep labels that were drawn with the added terms as offsets if that was exact, or else draw them in turn."""
+        if not self.added:
+            return after
+        point = self.layout.write(point, after)
+        if self.added.separable:
+            # Agreement at the old and the new labels makes the Metropolis-Hastings ratio one.
+            if all(self.added.agrees(point, after.prevalence["offsets"], s.labels) for s in (before, after)):
+                return after
+            if self.chain.move:
+                raise FitError(
+                    "An added term turns out to tie several labels together. Use the plain Gibbs sampler."
+                )
+            self.added.separable = False
+        prevalence = {name: value for name, value in after.prevalence.items() if name != "offsets"}
+        log_weights = prevalence["log_pi"] + self.chain.joint.log_likelihood(after.profiles)
+        labels = self.added.draw_in_turn(self.rng, point, before.labels, log_weights)
+        return after._replace(labels=labels, prevalence=prevalence)
+
+    def _statistics(self, assignment: gibbs.Assignment, labels: np.ndarray) -> Statistics:
+        statistics = Statistics(
+            {"data_logp": assignment.data_logp, sampled_models.STATISTIC: self._model_key}
+        )
+        in_turn = self.added and not self.added.separable
+        statistics.assignment = (
+            assignment._replace(probabilities=np.eye(self.target.k)[labels]) if in_turn else assignment
+        )
+        return statistics
+
+
+class PrevalenceStep(MixtureStep):
+    """Draw ``pi | z ~ Dirichlet(alpha + counts)``.
+
+    Parameters
+    ----------
+    vars
+        Accepted as for any PyMC step; this one always draws ``pi``.
+    model
+        A model from `Mixture.to_pymc`. By default, the one in context.
+    rng
+        A seed or generator, for use outside `pm.sample`.
+    """
+
+    name = "prevalence"
+
+    def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
+        super().__init__(extension_of(model), [0], False, rng)
+
+    @override
+    def advance(self, point: Point) -> Result:
+        known = self.layout.completed(point)
+        prevalence = self.target.allocation.draw(self.rng, known["z"], self.layout.values(0, known))
+        return point | self.layout.entries(0, prevalence), [{}]
+
+
+class ProfileStep(MixtureStep):
+    """Draw each block's profiles from their prior times the likelihood of the observed cells.
+
+    A cluster with no observed value for a feature draws that feature's profile from the prior.
+
+    Parameters
+    ----------
+    vars
+        Free variables of the blocks to draw; a block is always drawn whole. By default, every block.
+    model, rng
+        As for `PrevalenceStep`.
+    """
+
+    name = "profile"
+
+    def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
+        model = (extension := extension_of(model)).model
+        wanted = {
+            v.name for v in (model.value_vars if vars is None else get_value_vars_from_user_vars(vars, model))
+        }
+        slots = enumerate(extension.declared.groups)
+        if not (groups := [g for g, own in slots if g and any(slot.name in wanted for slot in own.values())]):
+            raise InputError("None of the variables given to ProfileStep is a block's profile.")
+        super().__init__(extension, groups, False, rng)
+
+    @override
+    def advance(self, point: Point) -> Result:
+        known = self.layout.completed(point)
+        for group in self.groups:
+            component, labels = self.chain.joint.components[group - 1], known["z"]
+            values = component.augment(self.rng, labels, self.layout.values(group, known))
+            point = point | self.layout.entries(group, component.draw(self.rng, labels, values))
+        return point, [{}]
+
+
+class LabelStep(MixtureStep):
+    """Draw each ``z_i`` with weights ``pi_c`` times the likelihood of the sample's observed cells.
+
+    Added terms that depend on ``z`` multiply the weights. If each of their entries depends on one
+    sample's label alone, k evaluations give all the weights. Otherwise the labels are drawn one at a
+    time from the added terms' full log density, which is slower and as exact.
+
+    Its statistic ``data_logp`` is log p(x | pi, profiles) for the blocks, with the labels summed out.
+    The parameters are those of `PrevalenceStep`.
+    """
+
+    name = "label"
+    stats_dtypes_shapes = {"data_logp": (np.float64, []), sampled_models.STATISTIC: (np.int64, [])}
+
+    def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
+        if not (extension := extension_of(model)).labels_free:
+            raise InputError("LabelStep has nothing to draw: `z` is not a free variable of this model.")
+        super().__init__(extension, [], True, rng)
+
+    @override
+    def advance(self, point: Point) -> Result:
+        joint, before = self.chain.joint, self._read(point)
+        assignment = gibbs.assign(joint, before.prevalence, joint.log_likelihood(before.profiles))
+        after = before._replace(labels=gibbs.draw_labels(self.rng, assignment.probabilities))
+        labels = self._with_added(point, before, after).labels
+        return point | {"z": labels}, [self._statistics(assignment, labels)]
+
+
+def gibbs_steps(model: pm.Model | None = None) -> list[MixtureStep]:
+    """Return the three steps of the Gibbs sweep, for ``pm.sample(step=...)``.
+
+    Call it after adding your own terms. If one of them depends on ``pi`` or on a block's profiles,
+    those variables are no longer conjugate and get no step here, so PyMC assigns them its own.
+
+    Parameters
+    ----------
+    model
+        A model from `Mixture.to_pymc`. By default, the one in context.
+    """
+    extension, steps = extension_of(model), list[MixtureStep]()
+    if not extension.obstacles[0]:
+        steps.append(PrevalenceStep(model=extension))
+    groups = zip(extension.declared.groups[1:], extension.obstacles[1:], strict=True)
+    if names := {slot.name for slots, obstacle in groups if not obstacle for slot in slots.values()}:
+        steps.append(ProfileStep([v for v in extension.model.value_vars if v.name in names], model=extension))
+    return [*steps, LabelStep(model=extension)] if extension.labels_free else steps
+
+
+class GibbsStep(MixtureStep):
+    """Make the draws of `PrevalenceStep`, `ProfileStep` and `LabelStep` in one call, as `gibbs_steps` would.
+
+    Parameters
+    ----------
+    model
+        A model from `Mixture.to_pymc`. By default, the one in context.
+    thin
+        Sweeps for each draw.
+    init
+        As for `Mixture.fit`. By default, a chain with a warm-up searches unless `initvals` gives it labels.
+    rng
+        A seed or generator, for use outside `pm.sample`.
+    """
+
+    name = "gibbs"
+    stats_dtypes_shapes = LabelStep.stats_dtypes_shapes
+
+    def __init__(
+        self, *, model: pm.Model | None = None, thin: int = 1, init: Any = None, rng: Any = None
+    ) -> None:
+        extension, self.thin = extension_of(model), whole_number(thin, "`thin`", 1)
+        conjugate = [group for group, obstacle in enumerate(extension.obstacles) if not obstacle]
+        super().__init__(extension, conjugate, True, rng, init)
+        self._others = [value.name for value in extension.model.value_vars if value not in self.vars]
+        if self.chain.move and self.added and not self.added.separable:
+            raise InputError(
+                f"The {self.name} sampler cannot run on this model: an added term ties several labels together, "
+                f"among {[term.name for term in extension.label_terms]}. Use method='gibbs', or `om.GibbsStep`."
+            )
+
+    @override
+    def advance(self, point: Point) -> Result:
+        chain = self.chain
+        if chain.state is None or not all(map(_same, point.values(), self._written.values())):
+            # With several cores the point is a buffer that PyMC overwrites, and replicas outlive a step.
+            point = {name: np.array(value) for name, value in point.items()}
+            chain.state = self._read(point)._replace(rest={name: point[name] for name in self._others})
+        for _ in range(self.thin):
+            state, assignment = gibbs.sweep(chain.rng, chain.joint, chain.state, chain.move)
+            chain.state = self._with_added(point, chain.state, state) if self.added else state
+        self._written: Point = self.layout.write(point, chain.state)
+        return self._written.copy(), [self._statistics(assignment, chain.state.labels)]
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
+class CollapsedStep(GibbsStep):
+    """Redraw the labels with the profiles integrated out, try a split-merge move, then sweep.
+
+    It refuses an added term that ties several labels together. The parameters are those of `GibbsStep`.
+    """
+
+    name = "collapsed"
+
+    @override
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self.chain.move = collapsed.sweep
+
+
+class TemperedStep(GibbsStep):
+    """Run `CollapsedStep`'s moves on a ladder of temperatures, which is tuned during warm-up.
+
+    Its statistics ``swap_rate`` and ``round_trips`` show whether the ladder connects the posterior
+    with the prior. Round trips are counted from the end of warm-up.
+
+    Parameters
+    ----------
+    rungs
+        The number of temperatures.
+    **options
+        As for `GibbsStep`.
+    """
+
+    name = "tempered"
+    stats_dtypes_shapes = GibbsStep.stats_dtypes_shapes | {
+        "swap_rate": (np.float64, []),
+        "round_trips": (np.int64, []),
+    }
+
+    def __init__(self, *, rungs: int = tempering.RUNGS, **options: Any) -> None:
+        self.rungs = whole_number(rungs, "`rungs`", 2)
+        super().__init__(**options)
+
+    @override
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self.chain.move = self.ladder = tempering.Ladder(self.rungs, tune * self.thin)
+
+    @override
+    def _statistics(self, assignment: gibbs.Assignment, labels: np.ndarray) -> Statistics:
+        statistics = super()._statistics(assignment, labels)
+        statistics.update(swap_rate=self.ladder.swap_rate, round_trips=self.ladder.round_trips)
+        return statistics
+
+
+#: The step for each of `Mixture.fit`'s samplers.
+STEPS = {step.name: step for step in (GibbsStep, CollapsedStep, TemperedStep)}

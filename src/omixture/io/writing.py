@@ -1,0 +1,44 @@
+"""Storing a clustering in an AnnData or MuData."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omixture.errors import InputError
+from omixture.io.tables import as_text, is_instance
+
+
+def write_back(target: Any, labels: pd.Series, probabilities: pd.DataFrame, key: str = "omixture") -> None:
+    """Store labels in ``target.obs[key]`` and probabilities in ``target.obsm[key + "_probabilities"]``.
+
+    Samples are matched by ID, and those that were not clustered get missing values.
+
+    Parameters
+    ----------
+    target
+        An AnnData or a MuData, which is changed in place.
+    labels
+        Clusters by sample ID. They are stored as a category of text, which Scanpy plots as groups.
+    probabilities
+        Samples by clusters.
+    key
+        The name to store them under. Earlier results under it are replaced.
+    """
+    if not (is_instance(target, "anndata", "AnnData") or is_instance(target, "mudata", "MuData")):
+        raise InputError(f"Results can be written to an AnnData or a MuData, not a {type(target).__name__}.")
+    ids = target.obs_names
+    labels = labels.set_axis(as_text(labels.index))
+    if not ids.isin(labels.index).any():
+        raise InputError(
+            f"The results and the target share no sample ID: the results have IDs like "
+            f"{labels.index[0]!r} and the target has {list(ids[:1])}. Write to the data that was fitted."
+        )
+    # Object dtype, because older AnnData files cannot hold pandas' string dtype.
+    clusters = as_text(probabilities.columns).astype(object).rename(None)
+    names = pd.Series(as_text(pd.Index(labels)), labels.index).reindex(ids)
+    values = probabilities.set_axis(as_text(probabilities.index)).reindex(ids).to_numpy(np.float64)
+    target.obs[key] = pd.Categorical.from_codes(clusters.get_indexer(names), clusters)
+    target.obsm[f"{key}_probabilities"] = pd.DataFrame(values, ids, clusters)

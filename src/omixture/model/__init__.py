@@ -1,0 +1,1 @@
+"""The joint distribution, and its declaration in PyMC."""

@@ -1,0 +1,121 @@
+"""Declares the joint distribution as a PyMC model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+
+from omixture.errors import InputError
+from omixture.families.symbolic import finite_log
+from omixture.model.joint import Joint, State
+from omixture.model.likelihood import declare_block, held, log_likelihood
+from omixture.model.names import coordinates, full_dims, hyperprior_name
+from omixture.model.points import Layout, free_variables
+from omixture.model.scope import Scope, mark, marked
+from omixture.model.transforms import constant, transform_for
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Declaration:
+    """What a PyMC model is declared from.
+
+    Attributes
+    ----------
+    joint
+        The model, with each prior that has a hyperprior at that one's median.
+    pilot, rows
+        The same on the samples among which starts are sought, and their positions.
+    hyperpriors
+        PyMC distributions, by the names that their variables are to have.
+    """
+
+    joint: Joint
+    pilot: Joint
+    rows: np.ndarray
+    hyperpriors: dict[str, Any]
+
+    def explicit(self) -> pm.Model:
+        """Declare the model with its labels."""
+        # Without `model=None`, a model made inside another's `with` block would be nested in it.
+        with pm.Model(coords=coordinates(self.joint), model=None) as model:
+            z = mark(pm.Categorical("z", self._prevalence(), dims="obs"))
+            for index, component in enumerate(self.joint.components):
+                declare_block(self, index, z, self._priors(component))
+        return model
+
+    def marginal(self, start: State, batch: Joint | None = None) -> tuple[pm.Model, list[list[Any]]]:
+        """Declare the model with the labels summed out, so that every free variable is continuous.
+
+        Feature indicators cannot be summed out as well, so they are held as in `start`. With a `batch`,
+        the likelihood is that of its samples, scaled up. Also return the shared variables that hold them.
+        """
+        used = batch or self.joint
+        data = [list(map(held, observed.filled())) for observed in used.observations]
+        with pm.Model(coords=coordinates(self.joint), model=None) as model:
+            log_weights = finite_log(self._prevalence())
+            for component, fixed, filled in zip(self.joint.components, start.profiles, data, strict=True):
+                log_weights = log_weights + log_likelihood(component, self._priors(component, fixed), filled)
+            pm.Potential("data_logp", pt.logsumexp(log_weights, axis=1).sum() * (self.joint.n / used.n))
+            if batch is None:
+                pm.Deterministic(
+                    "probabilities", pt.special.softmax(log_weights, axis=1), dims=("obs", "cluster")
+                )
+        return model, data
+
+    def _prevalence(self) -> Any:
+        alpha = self._prior("alpha", self.joint.allocation.alpha, ("cluster",))
+        return mark(pm.Dirichlet("pi", alpha, dims="cluster"))
+
+    def _priors(self, component: Any, fixed: Any = None) -> dict[str, Any]:
+        block, family, dims = component.name, component.family, full_dims(component.name, ("feature",))
+        priors = {
+            name: self._prior(hyperprior_name(block, name), getattr(family, name), dims)
+            for name in family.priors
+        }
+        component.declare(scope := Scope(component, priors, fixed))
+        return scope.variables
+
+    def _prior(self, name: str, value: np.ndarray, dims: tuple[str, ...]) -> Any:
+        if (distribution := self.hyperpriors.get(name)) is None:
+            return constant(value)
+        if distribution.ndim and distribution.type.shape != value.shape:
+            raise InputError(
+                f"The hyperprior of `{name}` has entries for constant features. Remove those from the data."
+            )
+        # Resizing makes a copy, so that the user's distribution can serve several variables and models.
+        variable = change_dist_size(distribution, (), expand=True)
+        pm.modelcontext(None).register_rv(variable, name, dims=dims if variable.ndim else None)
+        return variable * np.ones(len(value))
+
+
+def layout_of(model: pm.Model, joint: Joint) -> Layout:
+    """Find those of a joint's variables that are still free in a model, and as they were declared."""
+    free, groups = {variable.name: variable for variable in model.free_RVs if marked(variable)}, list[dict]()
+    for slots in free_variables(joint):
+        groups.append({})
+        for key, slot in slots.items():
+            if (variable := free.get(slot.name)) is not None and _usual(
+                model.rvs_to_transforms[variable], slot.link
+            ):
+                groups[-1][key] = slot._replace(name=model.rvs_to_values[variable].name)
+    return Layout(joint, groups)
+
+
+def _usual(transform: Any, link: Any) -> bool:
+    usual = transform_for(link)
+    return transform is not None if usual is pm.util.UNSET else type(transform) is type(usual)
+
+
+def start_at(model: pm.Model, joint: Joint, state: State) -> None:
+    """Make a state the initial point of a marginal model."""
+    point = layout_of(model, joint).write(model.initial_point(), state)
+    evaluate = model.compile_fn(
+        model.replace_rvs_by_values(model.free_RVs), inputs=model.value_vars, mode="FAST_COMPILE"
+    )
+    for variable, value in zip(model.free_RVs, evaluate(point), strict=True):
+        model.set_initval(variable, value)

@@ -1,0 +1,210 @@
+"""Reads a declared model back, with whatever a user has added, fixed, observed or replaced."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import IntervalTransform
+from pymc.pytensorf import extract_obs_data
+from pytensor.graph.traversal import ancestors
+
+from omixture.errors import InputError
+from omixture.families.links import Identity
+from omixture.model import symmetry
+from omixture.model.added import LabelTerms
+from omixture.model.allocation import HeldAllocation
+from omixture.model.component import Held
+from omixture.model.declaration import layout_of
+from omixture.model.joint import Joint
+from omixture.model.likelihood import BlockVariable
+from omixture.model.names import hyperprior_name, stored_variables
+from omixture.model.points import Layout, Slot, free_variables
+from omixture.model.scope import marked
+
+
+class Extension:
+    """A model from `Mixture.to_pymc`, and which of its conditionals are still the known ones.
+
+    Its variables fall into groups: number 0 is the prevalences, and each block follows. A group is
+    *conjugate* if it is as declared and no other term depends on it. Any other is left to PyMC's own
+    samplers, and omixture's steps hold it still.
+
+    Attributes
+    ----------
+    declared
+        Where the point has the declared variables that are still free.
+    obstacles
+        For each group, None if it is conjugate, and otherwise why not.
+    label_terms
+        The added terms that depend on the labels.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        blocks = [variable for variable in model.observed_RVs if isinstance(variable.owner.op, BlockVariable)]
+        if not blocks:
+            raise InputError(
+                "This needs a model from `Mixture.to_pymc()`, with explicit labels and at least one observed block."
+            )
+        self.model, self.blocks = model, sorted(blocks, key=lambda variable: variable.owner.op.index)
+        self.declaration, self.z = blocks[0].owner.op.declaration, model["z"]
+        joint = self.declaration.joint
+        components = [variable.owner.op.observing(model.rvs_to_values[variable]) for variable in self.blocks]
+        self.declared = layout_of(
+            model, joint if components == joint.components else replace(joint, components=components)
+        )
+
+        self.terms = model.basic_RVs + model.potentials
+        self.labels_free = self.z in model.free_RVs
+        self.label_terms = [t for t in self.dependents({self.z}) if t not in blocks and self.labels_free]
+        parameters = [parameter for block in blocks for parameter in block.owner.inputs[3:]]
+        if self.z in ancestors(parameters):
+            raise InputError(
+                "A block's profiles cannot be made to depend on the labels. Add a term of your own."
+            )
+        self.obstacles = [self._obstacle(group) for group in range(len(blocks) + 1)]
+
+    def dependents(self, variables: set[Any]) -> list[Any]:
+        """Return the random variables and potentials whose densities read any of these variables."""
+        return [term for term in self.terms if not variables.isdisjoint(self.parents[term])]
+
+    @cached_property
+    def parents(self) -> dict[Any, set[Any]]:
+        """Everything that each term's density reads."""
+        model = self.model
+        # A variable with bounds is stored relative to them, so whatever moves its bounds moves it too.
+        stops = [
+            v for v in model.basic_RVs if not isinstance(model.rvs_to_transforms.get(v), IntervalTransform)
+        ]
+        return {t: set(ancestors(t.owner.inputs if t in model.basic_RVs else [t], stops)) for t in self.terms}
+
+    def own_terms(self, group: int) -> set[Any]:
+        """Return a group's priors that are in the model, and the term that they are for."""
+        names = {slot.name for slot in free_variables(self.declared.joint)[group].values()}
+        return {term for term in self.terms if term.name in names or term is [self.z, *self.blocks][group]}
+
+    def is_replaced(self, group: int) -> bool:
+        """Say whether any of a group's variables was fixed, observed, replaced or transformed."""
+        model, joint = self.model, self.declared.joint
+        if len(self.declared.groups[group]) < len(free_variables(joint)[group]):
+            return True
+        if group == 0:
+            return not (marked(self.z) and self.z in model.basic_RVs)
+        component = joint.components[group - 1]
+        variables = [model[f"{component.name}_{name}"] for name in component.unknowns]
+        return any(not marked(variable) or variable in model.observed_RVs for variable in variables)
+
+    def _obstacle(self, group: int) -> str | None:
+        what, own = f"block {self.blocks[group - 1].name!r}" if group else "`pi`", self.own_terms(group)
+        if self.is_replaced(group):
+            return f"part of the declaration of {what} was changed"
+        others = [term for term in self.dependents(own - {self.z, *self.blocks}) if term not in own]
+        return f"the added term {others[0].name!r} depends on {what}" if others else None
+
+    @property
+    def added(self) -> list[Any]:
+        """The random variables, potentials and deterministics that are not omixture's."""
+        return [variable for variable in self.terms + self.model.deterministics if not marked(variable)]
+
+    @property
+    def changed(self) -> bool:
+        """Whether the model differs at all from a mixture with fixed priors."""
+        same_data = self.declared.joint is self.declaration.joint
+        return bool(self.added) or any(self.obstacles) or not (self.labels_free and same_data)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """A number for each cluster. Clusters with the same number can change places."""
+        return symmetry.classes(self)
+
+    @cached_property
+    def label_density(self) -> LabelTerms | None:
+        """The compiled `label_terms`, if there are any."""
+        return LabelTerms(self) if self.label_terms else None
+
+    @cached_property
+    def traced(self) -> dict[str, tuple[str, ...]]:
+        """The dimensions of the added variables, and of any others that a fit lacks and they are computed from."""
+        model, stored = self.model, stored_variables(self.layout.joint)
+        added = [variable for variable in self.added if variable in model.unobserved_RVs]
+        inputs = symmetry.inputs_of(model, added, [v for v in model.deterministics if v.name in stored])
+        return {v.name: self.dims(v) for v in added + inputs if v.name not in stored}
+
+    @property
+    def added_data(self) -> dict[str, tuple]:
+        """The dimensions and values of the added terms that are observed."""
+        observed = [variable for variable in self.added if variable in self.model.observed_RVs]
+        return {v.name: (self.dims(v), extract_obs_data(self.model.rvs_to_values[v])) for v in observed}
+
+    def recomputed(self, posterior: Any) -> Any:
+        """Bring the added deterministics of a renumbered posterior up to date."""
+        return symmetry.recomputed(self, posterior)
+
+    def dims(self, variable: Any) -> tuple[str, ...]:
+        """Return a variable's dimensions, naming as PyMC does any that have no name."""
+        named = self.model.named_vars_to_dims.get(variable.name) or [None] * variable.ndim
+        return tuple(dim or f"{variable.name}_dim_{axis}" for axis, dim in enumerate(named))
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Where a state is read from. A group that is held is read from the variables that its likelihood sees."""
+        model, joint = self.model, self.declared.joint
+        groups, components = [dict(slots) for slots in self.declared.groups], list(joint.components)
+        derived = {} if self.labels_free else {"z": self.z}
+
+        def derive(group: int, key: str, link: Any, variable: Any) -> None:
+            groups[group][key], derived[f"{group} {key}"] = (
+                Slot(f"{group} {key}", link, derived=True),
+                variable,
+            )
+
+        if self.obstacles[0]:
+            groups[0] = {}
+            derive(0, "log_pi", free_variables(joint)[0]["log_pi"].link, model["pi"])
+        elif "alpha" in self.declaration.hyperpriors:
+            derive(0, "alpha", Identity(), model["alpha"] * np.ones(joint.k))
+        for group, component in enumerate(joint.components, start=1):
+            names = {prior: hyperprior_name(component.name, prior) for prior in component.family.priors}
+            if self.obstacles[group]:
+                groups[group], components[group - 1] = {}, replace(component, select=False)
+                for key, (_, link) in component.unknowns.items():
+                    derive(group, key, link, model[f"{component.name}_{key}"])
+            elif drawn := {
+                prior: model[name] for prior, name in names.items() if name in self.declaration.hyperpriors
+            }:
+                priors = [drawn.get(prior, getattr(component.family, prior)) for prior in names]
+                ones = np.ones(component.observed.n_features)
+                derive(group, "priors", Identity(), pt.stack([prior * ones for prior in priors]))
+        if not derived:
+            return self.declared
+        function = self.compiled(model.replace_rvs_by_values(list(derived.values())), mode="FAST_COMPILE")
+        return Layout(
+            replace(joint, components=components), groups, partial(_by_name, list(derived), function)
+        )
+
+    def compiled(self, outputs: Any, **options: Any) -> Any:
+        """Compile graphs of the value variables as a function of a point."""
+        return self.model.compile_fn(
+            outputs, inputs=self.model.value_vars, on_unused_input="ignore", **options
+        )
+
+    @property
+    def target(self) -> Joint:
+        """The joint that the sweep runs on."""
+        joint = self.layout.joint
+        components = [Held(c) if obstacle else c for c, obstacle in joint.paired(self.obstacles[1:])]
+        allocation = HeldAllocation(joint.allocation.alpha) if self.obstacles[0] else joint.allocation
+        return Joint(joint.samples, components, allocation)
+
+
+def extension_of(model: pm.Model | Extension | None) -> Extension:
+    """Read a model, by default the one in context, unless that has been done."""
+    return model if isinstance(model, Extension) else Extension(pm.modelcontext(model))
+
+
+def _by_name(names: list[str], function: Any, point: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: np.array(array, order="C") for name, array in zip(names, function(point), strict=True)}

@@ -1,0 +1,1 @@
+"""Correlated features, through latent factors."""

@@ -1,0 +1,42 @@
+"""The names of dimensions and variables, shared by the PyMC model and a fit's results."""
+
+from typing import Any
+
+import numpy as np
+
+from omixture.model.joint import Joint
+
+_TAKEN = ("z", "pi", "obs", "cluster", "chain", "draw", "sample")
+
+
+def observed_name(block: str) -> str:
+    """Name a block's data after the block, unless the model uses that name itself."""
+    return f"{block}_observed" if block in _TAKEN else block
+
+
+def hyperprior_name(block: str, prior: str) -> str:
+    """Name a family's prior that is itself a variable."""
+    return f"{block}_prior_{prior}"
+
+
+def full_dims(block: str, dims: tuple[str, ...]) -> tuple[str, ...]:
+    """Prefix the dimensions that belong to one block with its name."""
+    return tuple(dim if dim in ("cluster", "obs") else f"{block}_{dim}" for dim in dims)
+
+
+def stored_variables(joint: Joint) -> dict[str, tuple[str, ...]]:
+    """Return the variables that a fit has for every draw, with their dimensions."""
+    own = {
+        f"{c.name}_{name}": full_dims(c.name, dims)
+        for c in joint.components
+        for name, dims in c.reported.items()
+    }
+    return {"pi": ("cluster",), "z": ("obs",)} | own
+
+
+def coordinates(joint: Joint) -> dict[str, Any]:
+    """Return every dimension's labels."""
+    coords: dict[str, Any] = {"cluster": np.arange(joint.k), "obs": joint.samples.to_numpy()}
+    for component in joint.components:
+        coords |= {f"{component.name}_{dim}": labels for dim, labels in component.coordinates.items()}
+    return coords

@@ -1,0 +1,149 @@
+"""The prior that decides which features take part, for every kind of component.
+
+::
+
+    share ~ Uniform(0, 1)        relevant_j ~ Bernoulli(share)
+    parameter_j = own_j if relevant_j, otherwise shared_j
+
+A parameter that differs by cluster has a shared value with the same prior. Any other is zero when it is
+not in use. Learning the share corrects for the number of features: the more noise there is, the more
+evidence a feature needs.
+
+A component's part is to supply `features`, whose ``log_bayes`` holds each feature's log Bayes factor for
+being relevant, with its parameters integrated out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, override
+
+import numpy as np
+from scipy.special import entr, expit
+
+from omixture.families.base import Declare, Values
+from omixture.families.links import Identity, Link, LogOdds
+from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.random import draw_log_gamma
+from omixture.numerics.special import exp, psi
+
+if TYPE_CHECKING:
+    from omixture.model.scope import Scope
+
+
+@dataclass(frozen=True, eq=False)
+class EveryFeature:
+    """No selection. `switched` has the dimensions and link of each parameter that selection would switch."""
+
+    switched: dict[str, Any]
+
+    def draw(self, rng: np.random.Generator, features: Any, values: Values, power: float = 1.0) -> Values:
+        """Draw the indicators given the share, with the Bayes factors to this power, then the share."""
+        return {}
+
+    def summed_out(self, log_bayes: np.ndarray, values: Values) -> np.ndarray:
+        """Return each feature's log(1 - share + share * Bayes factor)."""
+        return log_bayes
+
+    def update(self, features: Any, previous: np.ndarray | None) -> tuple[np.ndarray | None, float]:
+        """Return the mean-field inclusion probabilities, and KL(q || prior) of indicators and share."""
+        return None, 0.0
+
+    def sample(self, rng: np.random.Generator, inclusion: Any) -> Values:
+        """Draw indicators with these probabilities, then the share's log odds from Beta(1 + in, 1 + out)."""
+        return {}
+
+    def switch(self, values: Values) -> Values:
+        """Take each switched parameter as the features' own, and put the one in use in its place."""
+        return values
+
+    def free(self, links: dict[str, Link]) -> dict[str, Link]:
+        """Given the links of a component's parameters, return those of its free variables."""
+        return links
+
+    def declare(self, scope: Scope, declare_priors: Callable[[Declare], Any]) -> None:
+        """Declare the priors, and whatever switches them."""
+        declare_priors(scope.declare)
+
+
+class Selection(EveryFeature):
+    """Feature selection."""
+
+    @override
+    def draw(self, rng: np.random.Generator, features: Any, values: Values, power: float = 1.0) -> Values:
+        return self.sample(rng, expit(power * features.log_bayes + values["relevant_share"]))
+
+    @override
+    def summed_out(self, log_bayes: np.ndarray, values: Values) -> np.ndarray:
+        log_odds = values["relevant_share"]
+        return np.logaddexp(0, log_bayes + log_odds) - np.logaddexp(0, log_odds)
+
+    @override
+    def update(self, features: Any, previous: np.ndarray | None) -> tuple[np.ndarray, float]:
+        p = len(features.log_bayes)
+        inclusion = _alternate(features.log_bayes, p / 2 if previous is None else previous.sum())
+        count = inclusion.sum()
+        log_beta = math.lgamma(1 + count) + math.lgamma(1 + p - count) - math.lgamma(2 + p)
+        return inclusion, -log_beta - float(entr(inclusion).sum() + entr(1 - inclusion).sum())
+
+    @override
+    def sample(self, rng: np.random.Generator, inclusion: Any) -> Values:
+        relevant, log_odds = _sample(boxed(rng), inclusion)
+        return {"relevant": relevant, "relevant_share": np.array(log_odds)}
+
+    @override
+    def switch(self, values: Values) -> Values:
+        own = {f"{name}_own": values[name] for name in self.switched}
+        return values | own | {name: self._in_use(np.where, values | own, name) for name in self.switched}
+
+    def _in_use(self, where: Callable, values: dict[str, Any], name: str) -> Any:
+        """Apply the switch to arrays, which may have leading axes, or to tensors."""
+        dims, whole = self.switched[name].dims, slice(None)
+        relevant = values["relevant"][..., *(whole if dim == "feature" else None for dim in dims)]
+        shared = values[f"{name}_shared"][..., None, *[whole] * len(dims[1:])] if "cluster" in dims else 0.0
+        return where(relevant, values[f"{name}_own"], shared)
+
+    @override
+    def free(self, links: dict[str, Link]) -> dict[str, Link]:
+        free = {f"{name}_own" if name in self.switched else name: link for name, link in links.items()}
+        free |= {f"{name}_shared": link for name, (dims, link) in self.switched.items() if "cluster" in dims}
+        return free | {"relevant": Identity(), "relevant_share": LogOdds()}
+
+    @override
+    def declare(self, scope: Scope, declare_priors: Callable[[Declare], Any]) -> None:
+        import pymc as pm
+
+        if scope.fixed is None:
+            share = scope.add("relevant_share", (), pm.Beta, 1.0, 1.0)
+            scope.add("relevant", ("feature",), pm.Bernoulli, share)
+        else:
+            scope.add("relevant", ("feature",), pm.Data, scope.fixed["relevant"])
+        declare_priors(scope.declaring("own"))
+        if any("cluster" in dims for dims, _ in self.switched.values()):
+            declare_priors(scope.declaring("shared"))
+        for name, (dims, _) in self.switched.items():
+            scope.derive(name, dims, self._in_use(pm.math.switch, scope.variables, name))
+
+
+@kernel
+def _sample(box: Any, inclusion: np.ndarray) -> tuple[np.ndarray, float]:
+    rng, relevant = box[0], np.empty(len(inclusion), np.int64)
+    for j in range(len(inclusion)):
+        relevant[j] = rng.random() < inclusion[j]
+    count = relevant.sum()
+    return relevant, draw_log_gamma(rng, 1.0 + count) - draw_log_gamma(rng, 1.0 + len(relevant) - count)
+
+
+@kernel
+def _alternate(log_bayes: np.ndarray, count: float) -> np.ndarray:
+    inclusion = np.empty_like(log_bayes)
+    for _ in range(20):
+        log_odds, before, count = psi(1 + count) - psi(1 + len(log_bayes) - count), count, 0.0
+        for j in range(len(log_bayes)):
+            inclusion[j] = 1 / (1 + exp(min(-log_bayes[j] - log_odds, 700.0)))
+            count += inclusion[j]
+        if abs(count - before) < 1e-3:
+            break
+    return inclusion

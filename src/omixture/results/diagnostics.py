@@ -1,0 +1,245 @@
+"""Whether a fit can be trusted."""
+
+from __future__ import annotations
+
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from omixture.inference.agreement import SAME_PARTITION, pairwise_agreement
+from omixture.results.draws import Draws, evenly
+
+MAX_R_HAT = 1.05
+MIN_ESS = 100
+#: Entries of each block's profile that are checked. ArviZ would take minutes over all of them.
+MONITORED = 8
+#: Below this share of labels changing between draws, a chain counts as still.
+STILL = 1e-3
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The verdict on a fit. Print it to read it.
+
+    Attributes
+    ----------
+    problems
+        Reasons not to trust the fit, each with what to try next.
+    notes
+        What else was found.
+    chains
+        A row for each chain or, for a variational fit, each start.
+    monitored
+        The series whose convergence is checked, each chains x draws. A variational fit has none.
+    agreement
+        The lowest adjusted Rand index between two chains' or starts' partitions; NaN if there is one.
+    """
+
+    problems: list[str]
+    notes: list[str]
+    chains: pd.DataFrame
+    monitored: dict[str, np.ndarray] = field(default_factory=dict)
+    agreement: float = np.nan
+
+    @property
+    def ok(self) -> bool:
+        """Whether no problem was found."""
+        return not self.problems
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """ArviZ's R-hat, effective sample size and Monte Carlo error for each monitored series."""
+        return _convergence(self.monitored, error=True)
+
+    @property
+    def verdict(self) -> str:
+        """One sentence."""
+        return "No problem was found with this fit." if self.ok else "Do not trust this fit yet."
+
+    def __repr__(self) -> str:
+        items = [f"Problem: {text}" for text in self.problems] + self.notes
+        if len(table := self.parameters):
+            items.append(
+                f"Over {len(table)} quantities, R-hat is at most {table['r_hat'].max():.3f} and the effective "
+                f"sample size at least {table['ess_bulk'].min():,.0f}."
+            )
+        lines = [textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ") for text in items]
+        return "\n".join([self.verdict, *lines, "", self.chains.round(3).to_string()])
+
+
+def diagnose(draws: Draws) -> Diagnosis:
+    """Check a fit."""
+    diagnosis = _variational(draws) if draws.approximate else _sampled(draws)
+    if not draws.settings["complete"]:
+        diagnosis.problems.insert(
+            0, "The run was interrupted, so the fit is incomplete. Run it again to the end."
+        )
+    k, used = draws.joint.k, len(np.unique(draws.labels))
+    if used < k:
+        diagnosis.notes.append(
+            f"Only {used} of the {k} clusters are any sample's most probable. Try k='auto'."
+        )
+    return diagnosis
+
+
+def _sampled(draws: Draws) -> Diagnosis:
+    membership, statistics = draws.idata["membership"], draws.idata["sample_stats"]
+    labels, data_logp = draws.idata["posterior"]["z"].to_numpy(), statistics["data_logp"].to_numpy()
+    agreements = pairwise_agreement(membership["probability"].to_numpy().argmax(axis=2))
+    n_chains, n_draws = data_logp.shape
+    chains = pd.DataFrame(
+        {
+            "mode": membership["mode"].to_numpy(),
+            "data_logp": data_logp.mean(axis=1),
+            "labels_moved": [np.count_nonzero(z[1:] != z[:-1]) / max(z[1:].size, 1) for z in labels],
+            "agreement": agreements.min(axis=1),
+        }
+    ).rename_axis("chain")
+    if "round_trips" in statistics:
+        chains["swap_rate"] = statistics["swap_rate"].to_numpy().mean(axis=1)
+        chains["round_trips"] = statistics["round_trips"].to_numpy()[:, -1]
+
+    problems, notes = list[str](), list[str]()
+    agreement, still = agreements.min() if n_chains > 1 else np.nan, chains["labels_moved"].max() < STILL
+    remedy = (
+        "Try more draws or a smaller k."
+        if draws.settings["method"] == "tempered"
+        else "Try method='tempered'."
+    )
+    if draws.settings["init"] != "search":
+        remedy = f"Use init='search'. {remedy}"
+    if (modes := chains["mode"].nunique()) > 1:
+        problems.append(
+            f"The chains {'are stuck' if still else 'sit'} in {modes} different modes, whose partitions agree at "
+            f"{agreement:.2f}. Labels and summaries describe only the mode with the highest log density; "
+            f"`fit.modes` shows them all. {remedy}"
+        )
+    elif agreement < SAME_PARTITION:
+        problems.append(
+            f"The chains overlap, but their most probable labels agree at only {agreement:.2f}: some clusters are "
+            "barely told apart. Read the probabilities, not the labels, and try more draws or k='auto'."
+        )
+    elif still and draws.joint.k > 1:
+        travelled = "round_trips" in chains and chains["round_trips"].all()
+        if travelled or (n_chains > 1 and draws.settings["init"] != "labels"):
+            notes.append(
+                "Labels hardly move, but separate attempts found the same ones: they are certain, not stuck."
+            )
+        else:
+            problems.append(
+                "Labels hardly move, and without independent starts a stuck chain cannot be told from a certain "
+                "one. Run several chains with init='search'."
+            )
+    gap, spread = np.ptp(chains["data_logp"]), data_logp.std(axis=1).mean()
+    if n_draws > 1 and gap > 2 * spread + 1:
+        problems.append(
+            f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}."
+            + f" {remedy}" * (modes == 1)
+        )
+
+    if "diverging" in statistics and (diverged := int(statistics["diverging"].sum())):
+        problems.append(
+            f"NUTS diverged in {diverged:,} draws of the variables that were left to it, so they may be biased. "
+            "Try tighter priors, or another parameterisation."
+        )
+    monitored = _monitored(draws) if n_draws >= 8 else {}
+    problems += _slow_mixing(monitored)
+    if agreement >= SAME_PARTITION:
+        notes.append(
+            f"{n_chains} chains agree on the partition at {agreement:.2f} or more (adjusted Rand index)."
+        )
+    elif n_chains == 1:
+        notes.append("With one chain, other modes cannot be seen and R-hat compares only its two halves.")
+    if "round_trips" in chains and not chains["round_trips"].any():
+        notes.append(
+            "No replica made a round trip of the ladder, so the modes' relative weights are not established."
+        )
+    return Diagnosis(problems, notes, chains, monitored, float(agreement))
+
+
+def _slow_mixing(monitored: dict[str, np.ndarray]) -> list[str]:
+    if not monitored:
+        return ["There are too few draws to check. Take a few hundred."]
+    # Ranking a long chain takes as long as drawing it. A series that passes easily when thinned is spared that.
+    quick = _convergence(
+        {name: series[:, evenly(series.shape[1], 2 * MIN_ESS)] for name, series in monitored.items()}
+    )
+    doubtful = quick[~((quick["r_hat"] < (1 + MAX_R_HAT) / 2) & (quick["ess_bulk"] > MIN_ESS))]
+    names = doubtful.sort_values("ess_bulk").index
+    return _failures({name: monitored[name] for name in names[:2]}) or _failures(
+        {name: monitored[name] for name in names[2:]}
+    )
+
+
+def _failures(series: dict[str, np.ndarray]) -> list[str]:
+    parameters = _convergence(series)
+    found, r_hat, ess = [], parameters["r_hat"], parameters["ess_bulk"]
+    if (r_hat > MAX_R_HAT).any():
+        found.append(f"R-hat is {r_hat.max():.2f} for {r_hat.idxmax()}, above {MAX_R_HAT}")
+    if (ess < MIN_ESS).any():
+        found.append(f"the effective sample size is {ess.min():.0f} for {ess.idxmin()}, below {MIN_ESS}")
+    return (
+        [f"The chains have not mixed: {', and '.join(found)}. Try more `tune` and `draws`."] if found else []
+    )
+
+
+def _monitored(draws: Draws) -> dict[str, np.ndarray]:
+    """Pick chains x draws series: two that no relabelling changes, and relabelled parameters."""
+    posterior, k = draws.idata["posterior"], draws.joint.k
+    pi = posterior["pi"].to_numpy()
+    series = {"data_logp": draws.idata["sample_stats"]["data_logp"].to_numpy()}
+    if k > 1:
+        series |= {"largest pi": pi.max(axis=2)} | {f"pi[{c}]": pi[:, :, c] for c in range(k)}
+    for model in draws.joint.observations:
+        for parameter in (next(iter(model.family.parameters)), *model.family.nonconjugate):
+            name = f"{model.name}_{parameter}"
+            array, per_cluster = posterior[name].to_numpy(), "cluster" in posterior[name].dims
+            for turn, j in enumerate(evenly(model.n_features, MONITORED)):
+                entry = array[:, :, turn % k, j] if per_cluster else array[:, :, j]
+                where = f"{turn % k}, " * per_cluster + model.block.schema.features[j]
+                # Of a feature's levels, the likeliest is sure to be one that it has.
+                series[f"{name}[{where}]"] = entry[..., entry[0, 0].argmax()] if entry.ndim > 2 else entry
+    for name in filter(posterior.__contains__, draws.settings.get("added", ())):
+        array = posterior[name].to_numpy().astype(float)
+        entries = list(np.ndindex(array.shape[2:]))
+        for entry in (entries[i] for i in evenly(len(entries), MONITORED)):
+            series[name + str(list(entry)) * bool(entry)] = array[:, :, *entry]
+    # ArviZ gives a constant a perfect effective sample size.
+    return {name: values for name, values in series.items() if np.ptp(values) > 0}
+
+
+def _convergence(series: dict[str, np.ndarray], error: bool = False) -> pd.DataFrame:
+    from arviz_stats.base import array_stats
+
+    if not series:
+        return pd.DataFrame(columns=["r_hat", "ess_bulk", "mcse_mean"], dtype=float)
+    stacked = np.array(list(series.values()))
+    half = stacked.shape[2] // 2
+    compared = stacked if stacked.shape[1] > 1 else stacked[:, 0, : 2 * half].reshape(-1, 2, half)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        columns = {"r_hat": array_stats.rhat(compared), "ess_bulk": array_stats.ess(stacked, method="bulk")}
+        columns |= {"mcse_mean": array_stats.mcse(stacked)} if error else {}
+    return pd.DataFrame(columns, index=pd.Index(series, name="quantity"))
+
+
+def _variational(draws: Draws) -> Diagnosis:
+    starts = draws.idata["optimisation"].to_dataset()[["start_elbo", "agreement"]].to_pandas()
+    starts = pd.DataFrame(starts).rename(columns={"start_elbo": "elbo"})
+    problems, agreement = list[str](), starts["agreement"].min() if len(starts) > 1 else np.nan
+    notes = [
+        "The probabilities are approximate and may be overconfident; `fit.compare(sampled_fit)` measures by how "
+        "much. Draws from an approximation are independent, so there is no convergence statistic for them."
+    ]
+    if not draws.settings["converged"]:
+        problems.append("The ELBO was still rising at the last iteration. Try a sampler, or a smaller k.")
+    if len(starts) > 1:
+        found = int((starts["agreement"] >= SAME_PARTITION).sum())
+        (problems if found == 1 else notes).append(
+            f"{found} of {len(starts)} starts reached the best partition."
+            + " A better one may exist. Try more starts (`chains`), or method='tempered'." * (found == 1)
+        )
+    return Diagnosis(problems, notes, starts, agreement=float(agreement))

@@ -1,0 +1,201 @@
+"""Joins chains into one result, with the same cluster numbers throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from omixture.data.blocks import Schema
+from omixture.model.joint import Joint, State
+from omixture.model.names import coordinates, full_dims, observed_name, stored_variables
+from omixture.inference.agreement import group_chains, mean_distance
+from omixture.inference.recorder import BATCH_BYTES, Record
+from omixture.inference.matching import best_order, by_size, renumber, reorder
+
+#: Seconds of passes over the data, by `Joint.costs`, that one summary may spend.
+SUMMARY_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Draws:
+    """Everything that a fit knows. Summaries are functions of this.
+
+    Attributes
+    ----------
+    joint
+        The model and its data.
+    idata
+        The ArviZ groups. ``membership`` adds each chain's label probabilities and its mode.
+    states
+        Whole states from the leading mode, at evenly spaced draws.
+    settings
+        How the fit was run, as plain JSON values.
+    inputs
+        The blocks as the user gave them, with the constant features that the model leaves out.
+    """
+
+    joint: Joint
+    idata: xr.DataTree
+    states: list[State]
+    settings: dict[str, Any]
+    inputs: list[Schema]
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the draws come from a variational approximation."""
+        return self.settings["method"] in ("advi", "cavi")
+
+    @cached_property
+    def chains(self) -> np.ndarray:
+        """The chains in the leading mode. Summaries use these alone, and never average over modes."""
+        return np.flatnonzero(self.idata["membership"]["mode"].to_numpy() == 0)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Samples x clusters."""
+        return self.idata["membership"]["probability"].to_numpy()[self.chains].mean(axis=0)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each sample's most probable cluster."""
+        return self.probabilities.argmax(axis=1)
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Which samples have anything observed."""
+        return np.isin(np.arange(self.joint.n), np.concatenate([o.block.rows for o in self.joint.observations]))
+
+    def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
+        """Label a samples x clusters array of probabilities, saying so if they are approximate."""
+        columns = pd.RangeIndex(self.joint.k, name="cluster (approximate)" if self.approximate else "cluster")
+        return pd.DataFrame(
+            probabilities, (self.joint.samples if samples is None else samples).rename("sample"), columns
+        )
+
+    def pooled(self, name: str, most: int | None = None) -> np.ndarray:
+        """Return a posterior variable with the leading mode's draws on one axis, thinned to at `most`."""
+        array = self.idata["posterior"][name].to_numpy()
+        chain, draw = np.divmod(evenly(len(self.chains) * array.shape[1], most), array.shape[1])
+        return array[self.chains[chain], draw]
+
+    def affordable_states(self, joint: Joint | None = None, most: int | None = None) -> list[State]:
+        """Thin `states` to as many as a summary can afford to evaluate on this joint's data."""
+        count = max(int(SUMMARY_SECONDS / (joint or self.joint).costs[0]), 4)
+        return [self.states[i] for i in evenly(len(self.states), min(count, most or count))]
+
+
+def evenly(length: int, most: int | None) -> np.ndarray:
+    """Return at `most` evenly spaced positions."""
+    count = min(length, most or length)
+    return np.arange(count) * length // max(count, 1)
+
+
+def assemble(
+    joint: Joint, chains: list[Record], settings: dict[str, Any], inputs: list[Schema], extension: Any = None
+) -> Draws:
+    """Match the chains' clusters to each other, number them by size, and label every array.
+
+    A sampled fit has an `Extension`, which says which clusters can change places and what was added.
+    """
+    classes = extension.classes if extension else joint.allocation.classes
+    length = min(len(chain.posterior["pi"]) for chain in chains)
+    data_logp = np.array([chain.statistics.get("data_logp", np.zeros(1)).mean() for chain in chains])
+    reference = chains[data_logp.argmax()].probabilities
+    orders = np.array([best_order(reference.T @ chain.probabilities, classes) for chain in chains])
+    probabilities = np.array(
+        [chain.probabilities[:, order] for chain, order in zip(chains, orders, strict=True)]
+    )
+    modes = np.zeros(1, int)
+    if len(chains) > 1:
+        modes = group_chains(
+            probabilities, np.array([_drift(c.posterior["z"], joint.k) for c in chains]), data_logp
+        )
+    final = by_size(probabilities[modes == 0].mean(axis=0), joint.samples.to_numpy(), classes)
+    orders, probabilities = orders[:, final], probabilities[:, :, final]
+
+    dims = stored_variables(joint) | (extension.traced if extension else {})
+    posterior = {
+        name: (("chain", "draw", *own), _stack(chains, name, own, orders, length))
+        for name, own in dims.items()
+    }
+    statistics = {
+        name: _join((chain.statistics.pop(name)[:length] for chain in chains), len(chains))
+        for name in list(chains[0].statistics)
+    }
+    groups: dict[str, dict] = {
+        "posterior": posterior,
+        "membership": {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)},
+        "observed_data": {
+            observed_name(o.name): (full_dims(o.name, ("obs", "feature")), o.for_every_sample(o.block.values))
+            for o in joint.observations
+            if isinstance(o.block.values, np.ndarray)
+        },
+    }
+    if "log_density" in statistics:
+        groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
+    groups["sample_stats"] = {name: (("chain", "draw"), array) for name, array in statistics.items()}
+
+    coords = coordinates(joint) | {"chain": np.arange(len(chains)), "draw": np.arange(length)}
+    if extension:
+        groups["observed_data"] |= extension.added_data
+        coords = {dim: list(labels) for dim, labels in extension.model.coords.items() if labels is not None} | coords
+    datasets = {name: labelled(variables, coords) for name, variables in groups.items() if variables}
+    if extension:
+        datasets["posterior"] = extension.recomputed(datasets["posterior"])
+    states = [
+        joint.reordered(state, order)
+        for chain, order, mode in zip(chains, orders, modes, strict=True)
+        for state in (chain.states if mode == 0 else [])
+    ]
+    draws = Draws(joint, xr.DataTree.from_dict(datasets), states, settings, inputs)
+    if "log_likelihood" in datasets and not draws.seen.all():
+        # A sample with nothing observed has nothing to predict, and `az.loo` rejects its constant zero.
+        draws.idata["log_likelihood"] = datasets["log_likelihood"].isel(obs=draws.seen)
+    return draws
+
+
+def _drift(labels: np.ndarray, k: int) -> float:
+    """Measure how far the label frequencies in a chain's two halves differ."""
+    if len(labels) < 2:
+        return 0.0
+    halves = np.array_split(labels, 2)
+    return mean_distance(*(np.stack([(half == c).mean(axis=0) for c in range(k)], axis=1) for half in halves))
+
+
+def _stack(
+    chains: list[Record], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int
+) -> np.ndarray:
+    """Move a variable out of the chains one at a time, so that it is never held twice."""
+
+    def renumbered(chain: Record, order: np.ndarray) -> np.ndarray:
+        array = chain.posterior.pop(name)[:length]
+        if (name == "z" or "cluster" in dims) and (order != np.arange(len(order))).any():
+            for part in np.array_split(array, 1 + array.nbytes // BATCH_BYTES):
+                orders = np.tile(order, (len(part), 1))
+                part[:] = renumber(part, orders) if name == "z" else reorder(part, orders, dims)
+        return array
+
+    return _join((renumbered(chain, order) for chain, order in zip(chains, orders, strict=True)), len(chains))
+
+
+def _join(arrays: Iterator[np.ndarray], count: int) -> np.ndarray:
+    joined = next(arrays)[None]
+    if count > 1:
+        joined, first = np.empty((count, *joined.shape[1:]), joined.dtype), joined
+        joined[:1] = first
+        del first
+        for out, array in zip(joined[1:], arrays, strict=True):
+            out[:] = array
+    return joined
+
+
+def labelled(variables: dict, coords: dict[str, Any]) -> xr.Dataset:
+    """Make one of ArviZ's groups."""
+    dataset = xr.Dataset(variables, attrs={"inference_library": "omixture"})
+    return dataset.assign_coords({dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()})

@@ -1,0 +1,116 @@
+"""The features that define each cluster."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from omixture.families.base import column_moments
+from omixture.model.joint import Joint, State
+from omixture.results.columns import as_columns, column_keys, mean_units
+from omixture.results.draws import Draws
+from omixture.results.parts import affordable_rows, alone, chunks, pick
+from omixture.model.profiles import Conditional, Profiles
+from omixture.model.selection import Selection
+
+#: A block's intervals use as many draws as hold this many values, but at least `FEWEST_DRAWS`.
+VALUE_BUDGET, FEWEST_DRAWS = 10_000_000, 100
+RELEVANCE_STATES = 50
+_COLUMNS = [
+    "block",
+    "cluster",
+    "feature",
+    "level",
+    "mean",
+    "others",
+    "difference",
+    "lower",
+    "upper",
+    "effect",
+    "units",
+]
+
+
+def markers(draws: Draws, top: int | None, prob: float) -> pd.DataFrame:
+    """Contrast each cluster's mean with that of the other clusters, weighted by their prevalences."""
+    occupied = np.unique(draws.labels)
+    blocks = range(len(draws.joint.components)) if len(occupied) > 1 else []
+    tables = [table for b in blocks for table in _block_markers(draws, b, occupied, top, prob)]
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_COLUMNS)
+    table.attrs["notes"] = ["The intervals are approximate."] * draws.approximate
+    return table[_COLUMNS]
+
+
+def _block_markers(
+    draws: Draws, b: int, occupied: np.ndarray, top: int | None, prob: float
+) -> list[pd.DataFrame]:
+    component, model = draws.joint.components[b], draws.joint.observations[b]
+    features, levels = column_keys(model)
+    size = component.k * model.n_features * max(len(model.family.level_names()), 1)
+    most = max(VALUE_BUDGET // size, FEWEST_DRAWS)
+    means = model.family.expectation({n: draws.pooled(f"{model.name}_{n}", most) for n in component.reported})
+    means = means if levels is None else means[:, :, features, levels]
+    prevalence = draws.pooled("pi", most) * np.isin(np.arange(component.k), occupied)
+    names = {
+        "block": model.name,
+        "feature": np.array(model.block.schema.features, dtype=object)[features],
+        "level": "" if levels is None else np.array(model.family.level_names(), dtype=object)[levels],
+        "units": mean_units(model),
+    }
+    spread, tables = _spread(draws, b), []
+    for c in occupied:
+        weights = prevalence * (np.arange(component.k) != c)
+        # Subtracting first makes the difference exactly zero wherever the clusters share a profile.
+        drawn = np.einsum("sc,scj->sj", weights / weights.sum(axis=1, keepdims=True), means[:, [c]] - means)
+        mean, difference = means[:, c].mean(axis=0), drawn.mean(axis=0)
+        lower, upper = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        columns: dict[str, Any] = {"cluster": c, "mean": mean, "others": mean - difference}
+        columns |= {"difference": difference, "lower": lower, "upper": upper, "effect": difference / spread}
+        assured = np.maximum(lower, -upper) / spread
+        order = np.lexsort((-difference, -assured.round(9)))
+        if top is not None:
+            order = order[assured[order] > 0]
+            # A feature's levels mirror each other, so its best one stands for it.
+            order = order[~pd.Index(features[order]).duplicated()][:top]
+        tables.append(pd.DataFrame(names | columns).iloc[order])
+    return tables
+
+
+def _spread(draws: Draws, b: int) -> np.ndarray:
+    """Return each column's standard deviation over all clusters."""
+    observed = draws.joint.observations[b]
+    rows = pick(draws, observed.block.rows, 5 * affordable_rows(observed.n_features))
+    (observed,) = alone(draws.joint, b).take(rows).observations
+    return np.sqrt(column_moments(as_columns(observed, observed.cells()))[2])
+
+
+def relevance(draws: Draws) -> pd.Series:
+    """Return each feature's probability of differing between the clusters, by block and feature."""
+    states = draws.affordable_states(most=RELEVANCE_STATES)
+    found = {
+        model.name: pd.Series(
+            _block_relevance(draws.joint, b, states) if draws.joint.k > 1 else 0.0, model.block.schema.features
+        )
+        for b, model in enumerate(draws.joint.observations)
+    }
+    return pd.concat(found, names=["block", "feature"]).rename(
+        "approximate_" * draws.approximate + "relevance"
+    )
+
+
+def _block_relevance(joint: Joint, b: int, states: list[State]) -> np.ndarray:
+    """Average P(relevant_j | z, share) = expit(log Bayes factor_j + log odds of the share) over states."""
+    component, totals = joint.components[b], list[Any]([0.0] * len(states))
+    for rows, part in chunks(alone(joint, b), rows=component.observed.block.rows):
+        for s, state in enumerate(states):
+            totals[s] += part.observations[0].design.totals(np.eye(joint.k)[state.labels[rows]])
+    # Under factors, an indicator says that a feature has loadings, and not that its clusters differ.
+    has_share, found = isinstance(component, Profiles) and component.select, []
+    for state, total in zip(states, totals, strict=True):
+        values = state.profiles[b]
+        features = Conditional(component.family.given(values), component.weighted(total) if has_share else total)
+        found.append(expit(features.log_bayes + values["relevant_share"]) if has_share else Selection({}).update(features, None)[0])
+    return np.mean(found, axis=0)

@@ -1,0 +1,167 @@
+"""A fit as one netCDF file.
+
+The ArviZ groups are stored as they are. The rest is under ``model`` and ``states``, as arrays, with
+one JSON attribute for what is not an array. Nothing in the file is code, and nothing is pickled.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from omixture import families
+from omixture.data.blocks import Block, Schema
+from omixture.errors import InputError
+from omixture.families.base import FAMILIES, Family, Values
+from omixture.io.files import replacing
+from omixture.model.joint import Joint, State, component_for, in_memory
+from omixture.io.tables import is_lazy
+from omixture.model.allocation import Allocation
+from omixture.model.component import BlockComponent
+from omixture.model.observation import observe
+from omixture.model.points import Layout, free_variables, stacked
+from omixture.results.predictive import count_rounding
+from omixture.model.names import observed_name
+from omixture.results.draws import Draws
+
+#: Raise this, and add a migration to `load`, whenever the layout or the meaning of a value changes.
+FORMAT_VERSION = 2
+_OWN_GROUPS = ("model", "states")
+_BUILT_IN = {name: family for name in families.__all__ if isinstance(family := getattr(families, name), type)}
+
+
+def save(draws: Draws, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Write a fit, with its model and data."""
+    joint, groups = draws.joint, draws.idata.to_dict()
+    described = []
+    for b, model in enumerate(joint.components):
+        description, arrays = _describe(model)
+        described.append(description)
+        groups[f"/model/block_{b}"] = _dataset(arrays)
+        groups[f"/states/block_{b}"] = _dataset(stacked([state.profiles[b] for state in draws.states]))
+    labels = np.array([state.labels for state in draws.states], draws.idata["posterior"]["z"].dtype)
+    groups["/states/mixture"] = _dataset({"labels": labels} | stacked([state.prevalence for state in draws.states]))
+    header = {"settings": draws.settings, "alpha": joint.allocation.alpha.tolist(), "blocks": described}
+    header["inputs"] = [vars(schema) for schema in draws.inputs]
+    groups["/"] = xr.Dataset(attrs={"omixture_format": FORMAT_VERSION, "omixture": json.dumps(header)})
+    with replacing(path, overwrite) as temporary:
+        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+
+
+def load(path: str | os.PathLike[str]) -> Draws:
+    """Read what `save` wrote."""
+    try:
+        tree = xr.load_datatree(path, engine="h5netcdf")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as a saved fit: {error}") from error
+    if (found := tree.attrs.get("omixture_format")) is None:
+        raise InputError(f"{path} is a netCDF file, but not one that `Fit.save` wrote.")
+    if found > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {found}, and this omixture reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    header = json.loads(tree.attrs["omixture"])
+    alpha, samples = (
+        np.array(header["alpha"]),
+        pd.Index(tree["posterior"]["obs"].to_numpy().tolist(), name="sample"),
+    )
+    blocks = [
+        _rebuild(description, _arrays(tree[f"model/block_{b}"]), tree, samples, len(alpha))
+        for b, description in enumerate(header["blocks"])
+    ]
+    joint = Joint(samples, blocks, Allocation(alpha))
+    groups = [_arrays(tree[f"states/{name}"]) for name in ["mixture", *(f"block_{b}" for b in range(len(blocks)))]]
+    labels = groups[0].pop("labels").astype(np.intp)
+    if found == 1:
+        groups = _from_format_1(joint, groups)
+    by_draw = [[{name: array[s, ...] for name, array in group.items()} for group in groups] for s in range(len(labels))]
+    states = [State(z, prevalence, profiles) for z, (prevalence, *profiles) in zip(labels, by_draw, strict=True)]
+    idata = xr.DataTree.from_dict(
+        {n: child.to_dataset() for n, child in tree.children.items() if n not in _OWN_GROUPS}
+    )
+    draws = Draws(joint, idata, states, header["settings"], list(map(Schema.from_json, header["inputs"])))
+    if found == 1:  # Its log-likelihood of "counts" is a density of their logs.
+        count_rounding(draws, with_jacobian=True)
+    return draws
+
+
+def _from_format_1(joint: Joint, groups: list[Values]) -> list[Values]:
+    """Convert states that hold the free variables on PyMC's scale."""
+    point = {"pi": groups[0]["prevalence"]}
+    point |= {f"{c.name}_{key}": array for c, values in joint.paired(groups[1:]) for key, array in values.items()}
+    state = Layout(joint, free_variables(joint)).read(point | {"z": np.zeros(0)})
+    return [state.prevalence, *state.profiles]
+
+
+def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
+    family, values = model.family, model.observed.block.values
+    plain, arrays = {}, {"rows": model.observed.block.rows}
+    for field in fields(family):
+        value = getattr(family, field.name)
+        if isinstance(value, pd.Series):
+            arrays |= {
+                f"series_{field.name}": value.to_numpy(float),
+                f"index_{field.name}": value.index.to_numpy(object),
+            }
+        elif np.ndim(value) and isinstance(value, np.ndarray):
+            arrays[f"family_{field.name}"] = value
+        else:
+            plain[field.name] = np.asarray(value).tolist()
+    if is_lazy(values) and sparse.issparse(values._meta):
+        values = in_memory(values)
+    if sparse.issparse(values):
+        arrays |= {"data": values.data, "indices": values.indices, "indptr": values.indptr}
+    elif is_lazy(values):  # Dense values that are in memory are in `observed_data` already.
+        arrays["values"] = values
+    description: dict = {"schema": vars(model.observed.block.schema), "family": type(family).__name__, "fields": plain}
+    description["module"] = None if type(family) in _BUILT_IN.values() else type(family).__module__
+    return description | {"weight": model.weight, "select": bool(model.select)}, arrays
+
+
+def _rebuild(
+    description: dict[str, Any], arrays: dict[str, np.ndarray], tree: xr.DataTree, samples: pd.Index, k: int
+) -> BlockComponent:
+    keywords = {name: tuple(v) if isinstance(v, list) else v for name, v in description["fields"].items()}
+    for key, array in arrays.items():
+        prefix, _, name = key.partition("_")
+        if prefix in ("family", "series"):
+            keywords[name] = array if prefix == "family" else pd.Series(array, arrays[f"index_{name}"])
+    schema, rows = Schema.from_json(description["schema"]), arrays["rows"]
+    if "indptr" in arrays:
+        stored = (arrays["data"], arrays["indices"], arrays["indptr"])
+        values = sparse.csr_array(stored, (len(rows), len(schema.features)))
+        values.check_format()
+    elif "values" in arrays:
+        values = arrays["values"]
+    else:
+        values = tree["observed_data"][observed_name(schema.name)].to_numpy()
+        values = values if len(rows) == len(values) else values[rows]
+    observed = observe(_family(description)(**keywords), Block(schema, rows, values), samples)
+    return component_for(observed, k, description["weight"], description["select"])
+
+
+def _family(description: dict[str, Any]) -> type[Family]:
+    """Find a family's class. A user's own never stands in for omixture's, nor the reverse."""
+    name, module = description["family"], description.get("module")  # Format 1 has no module.
+    if module is None and name in _BUILT_IN:
+        return _BUILT_IN[name]
+    own = {where: family for (where, called), family in FAMILIES.items() if called == name and family is not _BUILT_IN.get(name)}
+    # What was `__main__` when the fit was saved has another name when it is imported.
+    if module in own or len(own) == 1:
+        return own.get(module) or own.popitem()[1]  # type: ignore[arg-type]
+    raise InputError(f"This fit uses the family {name}. Import the module that defines it{f', {module},' * bool(module)} first.")
+
+
+def _dataset(arrays: dict[str, Any]) -> xr.Dataset:
+    return xr.Dataset({name: ([f"{name}_{axis}" for axis in range(a.ndim)], a) for name, a in arrays.items()})
+
+
+def _arrays(node: Any) -> dict[str, np.ndarray]:
+    return {name: variable.to_numpy() for name, variable in node.data_vars.items()}

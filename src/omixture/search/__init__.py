@@ -1,1 +1,0 @@
-"""Starting points, and the choice of k."""

@@ -1,1 +1,0 @@
-"""Approximations to the posterior: exact coordinate ascent, and PyMC's ADVI."""
