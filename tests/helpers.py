@@ -20,7 +20,7 @@ def separated(n=60, p=8, k=3, seed=0, gap=6.0):
     return pd.DataFrame(values, [f"s{i:03}" for i in range(n)], [f"f{j}" for j in range(p)]), labels
 
 
-def quick(model, method="gibbs", **options):
+def quick(mixture, method="gibbs", **options):
     """Fit briefly. Short chains fail their diagnostics, which is not what most tests are about."""
     options = {
         "draws": 40,
@@ -31,7 +31,7 @@ def quick(model, method="gibbs", **options):
         "progressbar": False,
     } | options
     with warnings.catch_warnings(action="ignore", category=om.ConvergenceWarning):
-        return model.fit(method, **options)
+        return mixture.fit(method, **options)
 
 
 def default(model, method=None, **options):

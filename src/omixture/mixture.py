@@ -36,7 +36,7 @@ from omixture.model.hyperpriors import is_hyperprior, median
 from omixture.model.joint import Joint, State
 from omixture.model.names import hyperprior_name
 from omixture.numerics.threads import using
-from omixture.progress import status
+from omixture.progress import counter, status
 from omixture.results.draws import Draws, assemble
 from omixture.results.predictive import count_rounding
 
@@ -315,19 +315,14 @@ class Mixture:
 
         with using(plan.cores):
             if plan.method in SAMPLERS:
-                from omixture.inference.runner import run_chains
-
-                extension = extension or self._extension(self.to_pymc())
-                records = run_chains(
-                    partial(_sample, init=init, mp_ctx=mp_ctx), extension, plan, progressbar, client
+                extension = extension or self._extension(None)
+                records = _sample(
+                    extension, plan, partial(_chains, init=init, mp_ctx=mp_ctx), progressbar, client
                 )
                 settings["complete"] = (
                     sum(len(r.posterior["pi"]) for r in records) == plan.chains * plan.draws
                 )
-                settings |= {
-                    "extended": extension.changed,
-                    "added": [variable.name for variable in extension.added],
-                }
+                settings |= {"extended": extension.changed, "added": [v.name for v in extension.added]}
                 result = assemble(extension.layout.joint, records, settings, self._inputs, extension)
             else:
                 with status(f"Fitting by {plan.method.upper()}", progressbar):
@@ -367,7 +362,17 @@ class Mixture:
         return result
 
 
-def _sample(
+def _sample(extension: Extension, plan: Plan, run: Any, progressbar: bool, client: Any) -> list[Record]:
+    from omixture.inference.runner import longest, on_cluster
+
+    total = plan.chains * (plan.tune + plan.draws)
+    with counter(f"{plan.chains} {plan.method} chains", total, progressbar) as report:
+        if client is None:
+            return longest(run(extension, plan, range(plan.chains), report))
+        return longest(on_cluster(client, run, extension, plan, report))
+
+
+def _chains(
     extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any
 ) -> list[Record]:
     """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""

@@ -24,7 +24,6 @@ from omixture.inference.steps import GibbsStep
 from omixture.model.extension import Extension
 from omixture.model.points import stacked
 from omixture.numerics.threads import using
-from omixture.progress import counter
 
 # PyTensor's settings are global, so the threads of a Dask worker take turns.
 _pymc_lock = threading.Lock()
@@ -159,37 +158,24 @@ def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
         left := {variable for variable in model.free_RVs if model.rvs_to_values[variable] not in step.vars}
     ):
         return []
-    terms = list(dict.fromkeys([*(v for v in model.free_RVs if v in left), *extension.dependents(left)]))
-    # Most often that leaves out the blocks, which are slow to compile and would be made dense.
-    view = object.__new__(type(model))
-    vars(view).update(vars(model), logp=lambda vars=None, **options: model.logp(vars or terms, **options))
+    view = extension.restricted_to([t for t in extension.terms if t in left or left & extension.parents[t]])
     return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
 
 
-def run_chains(
-    sample: Callable[..., list[Record]], extension: Extension, plan: Plan, shown: bool, client: Any
-) -> list[Record]:
-    """Call ``sample(extension, plan, chains, report)``, here or on a cluster, with a progress bar.
+def on_cluster(client: Any, sample: Callable, extension: Extension, plan: Plan, report: Any) -> list[Record]:
+    """Call ``sample(extension, plan, chains, report)`` for each chain on a Dask cluster."""
+    shared, records = client.scatter(extension, broadcast=True, hash=False), []
+    alone = replace(plan, cores=1, processes=1)
+    for task in [
+        client.submit(sample, shared, alone, range(c, c + 1), int, pure=False) for c in range(plan.chains)
+    ]:
+        records += task.result()
+        report(plan.tune + plan.draws)
+    return records
 
-    After Ctrl-C, return the chains that hold the most draws between them.
-    """
-    length = plan.tune + plan.draws
-    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, shown) as report:
-        if client is None:
-            records = sample(extension, plan, range(plan.chains), report)
-        else:
-            shared, alone = (
-                client.scatter(extension, broadcast=True, hash=False),
-                replace(plan, cores=1, processes=1),
-            )
-            tasks = [
-                client.submit(sample, shared, alone, range(c, c + 1), int, pure=False)
-                for c in range(plan.chains)
-            ]
-            records = []
-            for task in tasks:
-                records += task.result()
-                report(length)
+
+def longest(records: list[Record]) -> list[Record]:
+    """Keep the chains that hold the most draws between them. Only Ctrl-C leaves them unequal."""
     if not records:
         raise KeyboardInterrupt
     lengths = np.array([len(record.posterior["pi"]) for record in records])

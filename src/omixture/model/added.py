@@ -28,9 +28,11 @@ class LabelTerms:
     """
 
     def __init__(self, extension: Extension) -> None:
-        model, joint, rng = extension.model, extension.declared.joint, np.random.default_rng(0)
+        joint, rng = extension.declared.joint, np.random.default_rng(0)
         self.n, self.k = joint.n, joint.k
-        entries = [_unsummed(logp).ravel() for logp in model.logp(extension.label_terms, sum=False)]
+        entries = [
+            _unsummed(logp).ravel() for logp in extension.restricted_to(extension.label_terms).logp(sum=False)
+        ]
         self._entries, points = extension.compiled(entries), random_points(extension, rng, 3)
         found = np.bitwise_or.reduce([self._owners(point) for point in points])
         # An entry that no label moves may be anyone's, so it goes by its place, to name the right sample in an error.

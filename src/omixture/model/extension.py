@@ -186,6 +186,22 @@ class Extension:
             replace(joint, components=components), groups, partial(_by_name, list(derived), function)
         )
 
+    def restricted_to(self, terms: list[Any]) -> pm.Model:
+        """Return a view of the model whose `logp` is that of these terms alone.
+
+        PyMC would build every block's graph, which is slow to compile and makes the data dense.
+        """
+        model, view = self.model, object.__new__(type(self.model))
+        unused = set(self.blocks).difference(terms, *(self.parents[term] for term in terms))
+        values = {
+            variable: value for variable, value in model.rvs_to_values.items() if variable not in unused
+        }
+        vars(view).update(
+            vars(model), rvs_to_values=values, observed_RVs=[v for v in model.observed_RVs if v in values]
+        )
+        view.logp = lambda vars=None, **options: type(model).logp(view, vars or terms, **options)
+        return view
+
     def compiled(self, outputs: Any, **options: Any) -> Any:
         """Compile graphs of the value variables as a function of a point."""
         return self.model.compile_fn(

@@ -12,6 +12,8 @@ import pytensor.sparse
 import pytensor.tensor as pt
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import extract_obs_data
+from pytensor.compile import optdb
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -43,10 +45,11 @@ class BlockVariable(RandomVariable):
     model, that survives ``copy``, `pm.do` and `pm.observe`.
     """
 
-    __props__ = (*RandomVariable.__props__, "declaration", "index")
+    __props__ = (*RandomVariable.__props__, "declaration", "index", "refused")
     _print_name = ("Block", "\\operatorname{Block}")
 
-    def __init__(self, declaration: Any, index: int, **properties: Any) -> None:
+    def __init__(self, declaration: Any, index: int, refused: bool = False, **properties: Any) -> None:
+        self.refused = refused
         self.declaration, self.index, self.component = declaration, index, declaration.joint.components[index]
         cores = ",".join(f"({','.join(dims)})" for dims, _ in self.component.unknowns.values())
         super().__init__(
@@ -77,22 +80,26 @@ class BlockVariable(RandomVariable):
     @override
     def rng_fn(self, rng: np.random.Generator, labels: np.ndarray, *parameters: Any) -> np.ndarray:
         component, observed = self.component, self.component.observed
+        if self.refused:
+            raise InputError(
+                f"These draws lack some free variables of block {component.name!r}, so PyMC would take its "
+                "profiles from the prior. Call `fit.predictive()` or, with `pm.sample`, keep every variable."
+            )
         cells = component.cells(rng, self.variables(parameters[:-1]), labels)
         return observed.to_data(component.simulate(rng, cells, observed.exposure))
 
-    @override
-    def perform(self, node: Any, inputs: list, outputs: list) -> None:
-        # PyMC takes what it can from a trace, and silently draws the rest from the prior.
-        labels, *parameters = self.dist_params(node)
-        from_trace = [
-            v for v in explicit_graph_inputs([labels, *parameters]) if not isinstance(v.type, RandomType)
-        ]
-        if from_trace and any(isinstance(v.type, RandomType) for v in ancestors(parameters)):
-            raise InputError(
-                f"These draws lack some free variables of block {self.component.name!r}, so PyMC would take its "
-                "profiles from the prior. Call `fit.predictive()` or, with `pm.sample`, keep every variable."
-            )
-        super().perform(node, inputs, outputs)
+
+@node_rewriter([BlockVariable])
+def _refuse_half_a_posterior(graph: Any, node: Any) -> list[Any] | None:
+    """Notice a function that takes some of a block's variables from a trace, and draws others from the prior."""
+    _, _, labels, *parameters = node.inputs
+    traced = any(not isinstance(v.type, RandomType) for v in explicit_graph_inputs([labels, *parameters]))
+    if node.op.refused or not (traced and any(isinstance(v.type, RandomType) for v in ancestors(parameters))):
+        return None
+    return BlockVariable(**node.op._props_dict() | {"refused": True}).make_node(*node.inputs).outputs
+
+
+optdb.register("omixture_blocks", in2out(_refuse_half_a_posterior), "fast_run", "fast_compile", position=0)
 
 
 @_logprob.register(BlockVariable)

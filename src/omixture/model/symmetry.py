@@ -54,7 +54,7 @@ def classes(extension: Extension) -> np.ndarray:
         if group == 0 or extension.is_replaced(group):
             terms |= extension.own_terms(group)
     log_densities = extension.compiled(
-        extension.model.logp(list(terms), jacobian=False, sum=False), mode="FAST_COMPILE"
+        extension.restricted_to(list(terms)).logp(jacobian=False, sum=False), mode="FAST_COMPILE"
     )
     swap, points = _swapping(extension), random_points(extension, rng, PROBES)
 
