@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score as ari
 
 import omixture as om
-from omixture.data.designs import powers
 from omixture.inference import chunks, plan, start
 from omixture.inference.recorder import bytes_per_draw
 from omixture.numerics import threads
@@ -60,15 +59,14 @@ def test_chunks_and_a_pilot_give_the_whole_result(monkeypatch):
 
 
 def test_threads_do_not_change_a_chain(monkeypatch):
-    for module in (threads, powers):
-        monkeypatch.setattr(module, "WORTH_SHARING", 5000)
+    monkeypatch.setattr(threads, "WORTH_SHARING", 5000)
     model = om.Mixture(om.simulate(100).blocks, 3)
     assert quick(model, chains=1, cores=1).idata.equals(quick(model, chains=1, cores=2).idata)
 
 
 def test_default_storage_is_bounded():
     joint = om.Mixture({"x": np.random.default_rng(0).integers(2, size=(20, 40_000))}, 5).joint
-    chosen = plan.make_plan(joint, "gibbs", plan.Options(None, None, None, None, None, None, 0))
+    chosen = plan.make_plan(joint, plan.Options(None, None, None, None, None, None, 0))
     assert chosen.chains * chosen.draws * bytes_per_draw(joint) <= plan.MOST_BYTES
     assert chosen.thin > 1
 

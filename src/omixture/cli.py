@@ -1,7 +1,5 @@
 """The command line. Nothing heavy is imported until a command runs, so `--help` answers at once."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import warnings
@@ -57,18 +55,12 @@ def _parser() -> argparse.ArgumentParser:
     fit = command(_fit, "fit", "Cluster the samples of one or more tables.")
     _add_input(fit)
     fit.add_argument("-k", type=_k, default="auto", help="the number of clusters, or auto (default)")
-    fit.add_argument(
-        "--out", type=Path, default="results", help="the folder for the results (default: results)"
-    )
+    fit.add_argument("--out", type=Path, default="results", help="the results' folder (default: results)")
     fit.add_argument("--overwrite", action="store_true", help="replace results that are already there")
     _add_pairs(fit, "--family", str, "BLOCK=FAMILY", "normal, bernoulli, categorical or counts")
     _add_pairs(fit, "--weight", float, "BLOCK=POWER", "raise a block's likelihood to a power")
-    fit.add_argument(
-        "--plain", action="store_true", help="the textbook mixture: no factors, selection or transform"
-    )
-    fit.add_argument(
-        "--annotations", type=Path, metavar="FILE", help="sample annotations, for the report only"
-    )
+    fit.add_argument("--plain", action="store_true", help="fit the textbook mixture, without factors")
+    fit.add_argument("--annotations", type=Path, metavar="FILE", help="sample annotations, for the report")
     _add_run(fit)
 
     predict = command(_predict, "predict", "Assign new samples to the clusters of a saved fit.")
@@ -86,26 +78,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_input(parser: argparse.ArgumentParser) -> None:
-    formats = (
-        "CSV, TSV, Excel, Parquet, .h5ad or .h5mu; a block is named after its file, or as in rna=new.csv"
-    )
+    formats = "CSV, TSV, Excel, Parquet, .h5ad or .h5mu; a block is named after its file, or as in rna=a.csv"
     parser.add_argument("files", nargs="+", metavar="[BLOCK=]FILE", help=formats)
-    parser.add_argument(
-        "--orientation",
-        action="append",
-        metavar="[BLOCK=]samples|features",
-        help="what the rows are, if it is unclear",
-    )
-    parser.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if it is unclear"
-    )
+    rows = "[BLOCK=]samples|features"
+    parser.add_argument("--orientation", action="append", metavar=rows, help="what the rows are, if unclear")
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if unclear")
     parser.add_argument("--encoding", default="utf-8-sig", help="the encoding of text files (default: UTF-8)")
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--method", choices=["gibbs", "collapsed", "tempered", "advi", "cavi"], help="default: by size"
-    )
+    methods = ["gibbs", "collapsed", "tempered", "advi", "cavi"]
+    parser.add_argument("--method", choices=methods, help="default: by size")
     parser.add_argument("--draws", type=int, help="draws to keep in each chain")
     parser.add_argument("--tune", type=int, help="draws to discard first")
     parser.add_argument("--thin", type=int, help="sweeps for each draw")
@@ -125,7 +108,7 @@ def _add_pairs(parser: argparse.ArgumentParser, flag: str, convert: Callable, fo
         raise argparse.ArgumentTypeError(f"expected {form}, not {argument!r}")
 
     parser.add_argument(
-        flag, type=pair, action="append", default=[], metavar=form, help=f"{text}; may be repeated"
+        flag, type=pair, action="append", default=[], metavar=form, help=f"{text}; repeatable"
     )
 
 
@@ -146,22 +129,22 @@ def _reading(options: argparse.Namespace) -> dict[str, Any]:
     given = {block: rows for block, _, rows in (text.rpartition("=") for text in options.orientation or [])}
     if "" in given and len(given) > 1:
         raise InputError(
-            "Give --orientation once for all files, or once for each block as BLOCK=samples|features."
+            "Give --orientation once for all files, or for each block as BLOCK=samples|features."
         )
-    return {
-        "orientation": given.get("", given or None),
-        "decimal": options.decimal,
-        "encoding": options.encoding,
-    }
+    orientation = given.get("", given or None)
+    return {"orientation": orientation, "decimal": options.decimal, "encoding": options.encoding}
+
+
+def _passed(options: argparse.Namespace) -> dict[str, Any]:
+    names = ("draws", "tune", "thin", "chains", "cores")
+    return {name: getattr(options, name) for name in names} | {"random_seed": options.seed}
 
 
 def _check_folder(options: argparse.Namespace) -> None:
     """Check the run's options and its output folder, without making anything."""
     from omixture.inference.plan import Options
 
-    Options(
-        options.method, options.draws, options.tune, options.chains, options.cores, options.thin, options.seed
-    )
+    Options(options.method, **_passed(options))
     existing = next(folder for folder in (options.out, *options.out.parents) if folder.exists())
     if not existing.is_dir():
         raise InputError(f"{existing} is a file, so the results cannot go in it. Choose another --out.")
@@ -175,8 +158,7 @@ def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> An
     with status("Scaling priors, and choosing factors and k", shown=True):
         description = repr(model)
     print(description, end="\n\n", flush=True)
-    passed = {name: getattr(options, name) for name in ("draws", "tune", "thin", "chains", "cores")}
-    fit = model.fit(options.method, random_seed=options.seed, **passed)
+    fit = model.fit(options.method, **_passed(options))
     print(fit, fit.diagnose(), sep="\n\n", end="\n\n")
     # The fit goes first: everything else can be made again from it.
     options.out.mkdir(parents=True, exist_ok=True)
@@ -193,14 +175,12 @@ def _fit(options: argparse.Namespace) -> int:
     _check_folder(options)
     reading = _reading(options)
     tables = om.read(_paths(options.files), quiet=True, **reading)
-    model = om.Mixture(
-        tables, options.k, families=dict(options.family), weights=dict(options.weight), plain=options.plain
-    )
+    families, weights = dict(options.family), dict(options.weight)
+    model = om.Mixture(tables, options.k, families=families, weights=weights, plain=options.plain)
     annotations = None
     if options.annotations:
-        annotations = om.read_annotations(
-            options.annotations, decimal=options.decimal, encoding=options.encoding
-        )
+        text = {"decimal": options.decimal, "encoding": options.encoding}
+        annotations = om.read_annotations(options.annotations, **text)
         if not annotations.index.astype(str).isin(model.data.samples.astype(str)).any():
             raise InputError(f"{options.annotations} shares no sample ID with the data.")
     return 0 if _run(model, options, annotations).complete else INTERRUPTED
@@ -233,7 +213,6 @@ def _demo(options: argparse.Namespace) -> int:
     blocks, truth = om.simulate()
     fit = _run(om.Mixture(blocks, "auto"), options)
     score = adjusted_rand(truth.to_numpy(), fit.labels[truth.index].to_numpy())
-    print(
-        f"The data had {truth.nunique()} true clusters. Recovery (adjusted Rand index, 1 is perfect): {score:.2f}"
-    )
+    recovery = f"Recovery (adjusted Rand index, 1 is perfect): {score:.2f}"
+    print(f"The data had {truth.nunique()} true clusters. {recovery}")
     return 0 if fit.complete else INTERRUPTED

@@ -4,8 +4,6 @@ The cache is the folder named by the environment variable ``OMIXTURE_CACHE``, or
 in the system's cache folder.
 """
 
-from __future__ import annotations
-
 import os
 import warnings
 from dataclasses import dataclass
@@ -19,9 +17,8 @@ from omixture.io.formats import require
 
 __all__ = ["DownloadError", "Study", "breast_tcga", "nutrimouse"]
 
-BASE_URL = (
-    "https://raw.githubusercontent.com/mixOmicsTeam/mixOmics/d732983ad52fdd7fb2496a7ca8ac1bec501a63ab/data/"
-)
+COMMIT = "d732983ad52fdd7fb2496a7ca8ac1bec501a63ab"
+BASE_URL = f"https://raw.githubusercontent.com/mixOmicsTeam/mixOmics/{COMMIT}/data/"
 SHA256 = {
     "breast.TCGA.rda": "0812db063ceee018470b59249a27289e8231909b9ec858c9b3e8fc9ead67af48",
     "nutrimouse.rda": "3c6212f3f13feb88e3ff8e48c855a284d496cf60ca1b53c7e5913978bf8261fc",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from numbers import Real
@@ -12,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from omixture.errors import InputError, whole_number
-from omixture.io.files import check_writable
+from omixture.io.files import FilePath, check_writable
 from omixture.io.writing import write_back
 from omixture.numerics.threads import using
 from omixture.report.tables import write_clusters
@@ -100,9 +99,8 @@ class Fit:
     @property
     def evidence(self) -> pd.DataFrame | None:
         """With ``k="auto"``, the evidence for each candidate."""
-        return (
-            self.idata["evidence"].to_dataset().to_dataframe() if "evidence" in self.idata.children else None
-        )
+        group = self.idata.children.get("evidence")
+        return None if group is None else group.to_dataset().to_dataframe()
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -215,9 +213,7 @@ class Fit:
         return prediction.predict(self.draws, new, exposure)
 
     @using(1)
-    def impute(
-        self, new: Any = None, prob: float = 0.9, exposure: Mapping[str, Any] | None = None
-    ) -> Imputation:
+    def impute(self, new: Any = None, prob: float = 0.9, exposure: Mapping | None = None) -> Imputation:
         """Predict the missing cells and blocks of the fitted samples, or of `new` ones as for `predict`.
 
         The intervals have probability `prob`. Nothing that is imputed enters the fit.
@@ -244,9 +240,7 @@ class Fit:
         return Plots(self.draws, self.contributions)
 
     @using(1)
-    def report(
-        self, path: str | os.PathLike[str], annotations: Any = None, *, overwrite: bool = False
-    ) -> None:
+    def report(self, path: FilePath, annotations: Any = None, *, overwrite: bool = False) -> None:
         """Write one HTML page that opens offline, with any `annotations` as for `annotate`."""
         from omixture.report.page import write_page
 
@@ -254,7 +248,7 @@ class Fit:
         annotated = None if annotations is None else self.annotate(annotations)
         write_page(self.plot, self.diagnose(), annotated, path, overwrite)
 
-    def to_csv(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def to_csv(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write each sample's ID, cluster and probabilities."""
         write_clusters(self.probabilities, path, overwrite)
 
@@ -262,18 +256,16 @@ class Fit:
         """Store the labels in an AnnData's or MuData's ``obs[key]``, and the probabilities in ``obsm``."""
         write_back(target, self.labels, self.probabilities, key)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write the fit, with its model and data, as one netCDF file that `load` and ArviZ open."""
         storage.save(self.draws, path, overwrite)
 
     def __repr__(self) -> str:
         sizes = self.labels.value_counts().reindex(range(self.k), fill_value=0)
         kind = "approximate probabilities" if self.approximate else "posterior probabilities"
-        return (
-            f"Fit of {self.k} clusters to {len(self._samples):,} samples by {self.method}, with {kind}"
-            f"{'' if self.complete else ' (incomplete)'}\n"
-            f"  sizes: {', '.join(map(str, sizes))}\n  {self.diagnose().verdict}"
-        )
+        kind += "" if self.complete else " (incomplete)"
+        title = f"Fit of {self.k} clusters to {len(self._samples):,} samples by {self.method}, with {kind}"
+        return f"{title}\n  sizes: {', '.join(map(str, sizes))}\n  {self.diagnose().verdict}"
 
 
 def _probability(prob: Any) -> float:
@@ -282,6 +274,6 @@ def _probability(prob: Any) -> float:
     return float(prob)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
+def load(path: FilePath) -> Fit:
     """Read a fit that `Fit.save` wrote. Nothing in the file is run as code."""
     return Fit(storage.load(path))

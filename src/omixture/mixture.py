@@ -20,22 +20,14 @@ from omixture.families.base import checked
 from omixture.fit import Fit
 from omixture.inference import cavi
 from omixture.inference.approximating import approximate
-from omixture.inference.plan import (
-    SAMPLERS,
-    Options,
-    Plan,
-    check_draws,
-    check_memory,
-    default_method,
-    make_plan,
-)
+from omixture.inference.plan import SAMPLERS, Options, Plan, check_draws, check_memory, make_plan
 from omixture.inference.recorder import Record
 from omixture.inference.resolve import Request, Resolved, resolve, without_constants
 from omixture.inference.start import Start, checked_init
 from omixture.model.hyperpriors import is_hyperprior, median
 from omixture.model.joint import Joint, State
 from omixture.model.names import hyperprior_name
-from omixture.numerics.threads import using
+from omixture.numerics.threads import mapper, using
 from omixture.progress import counter, status
 from omixture.results.draws import Draws, assemble
 from omixture.results.predictive import count_rounding
@@ -107,20 +99,17 @@ class Mixture:
         weights: Mapping[str, float] | None = None,
         plain: bool = False,
     ) -> None:
-        count = (
-            None if isinstance(k, str) and k == "auto" else whole_number(k, "`k`, unless it is 'auto',", 1)
-        )
+        chosen_k = isinstance(k, str) and k == "auto"
+        count = None if chosen_k else whole_number(k, "`k`, unless it is 'auto',", 1)
         self.hyperpriors: dict[str, Any] = {}
         alpha = checked(self._value_of(alpha, "alpha"), "`alpha`")
         if alpha.shape not in ((), (count,)):
             raise InputError("`alpha` must be a number or, if k is given, one for each cluster.")
-        given = {
-            name: _as_family(name, family, plain) for name, family in _by_block(families, "families").items()
-        }
+        given = {name: _as_family(name, f, plain) for name, f in _by_block(families, "families").items()}
         aligned = align(data, {name: family.kind for name, family in given.items()})
         if count and count > min(len(aligned.samples), MAX_K):
             raise InputError(
-                f"k is {count}, but there are {len(aligned.samples)} samples, and k is at most {MAX_K}."
+                f"k is {count}, but there are {len(aligned.samples)} samples; the most is {MAX_K}."
             )
 
         weights, chosen, powers = _by_block(weights, "weights"), {}, {}
@@ -137,9 +126,8 @@ class Mixture:
             powers[name] = float(weight)
         kept = without_constants(aligned, chosen)
         select = not plain if select_features is None else select_features
-        self._request = Request(
-            kept, {name: chosen[name] for name in kept.blocks}, powers, count, alpha, select
-        )
+        chosen = {name: chosen[name] for name in kept.blocks}
+        self._request = Request(kept, chosen, powers, count, alpha, select)
         self._inputs = [block.schema for block in aligned.blocks.values()]
         self._advi: Any = None
 
@@ -151,15 +139,9 @@ class Mixture:
 
     def _without_hyperpriors(self, family: Family, block: str) -> Family:
         if known := [name for name in family.known if is_hyperprior(getattr(family, name))]:
-            raise InputError(
-                f"`{known[0]}` of {type(family).__name__} is taken as known, so it cannot have a hyperprior."
-            )
-        values = {
-            name: self._value_of(
-                getattr(family, name), hyperprior_name(block, name), name not in family.signed
-            )
-            for name in family.priors
-        }
+            raise InputError(f"`{known[0]}` of block {block!r} is taken as known, so it has no hyperprior.")
+        names = {prior: hyperprior_name(block, prior) for prior in family.priors}
+        values = {p: self._value_of(getattr(family, p), names[p], p not in family.signed) for p in names}
         return replace(family, **values)
 
     @property
@@ -195,17 +177,13 @@ class Mixture:
 
     def __repr__(self) -> str:
         chosen = " (chosen from the data)" * (self.evidence is not None)
-        lines = [
-            f"Mixture of {self.k} clusters{chosen} on {self.joint.n:,} samples",
-            f"  alpha={self._request.alpha}, select_features={self._request.select}",
-        ]
+        lines = [f"Mixture of {self.k} clusters{chosen} on {self.joint.n:,} samples"]
+        lines.append(f"  alpha={self._request.alpha}, select_features={self._request.select}")
         for model in self.joint.components:
             weight = f", weight {model.weight:g}" * (model.weight != 1)
             samples, features = model.observed.block.values.shape
-            lines += [
-                f"  {model.name}: {samples:,} samples x {features:,} features{weight}",
-                f"    {model.family!r}",
-            ]
+            lines.append(f"  {model.name}: {samples:,} samples x {features:,} features{weight}")
+            lines.append(f"    {model.family!r}")
         lines += [f"  {name} has a hyperprior, and is shown at its median." for name in self.hyperpriors]
         lines += [f"  Note: {note}" for note in self.data.notes]
         if self.evidence is not None:
@@ -307,7 +285,7 @@ class Mixture:
         with status("Scaling priors and counting factors", progressbar):
             self._resolve(client)
             extension = self._extension(model) if model is not None or self.hyperpriors else None
-        plan = make_plan(self.joint, _method(method, self.joint, extension), options)
+        plan = make_plan(self.joint, options, extension)
         check_memory(self.joint, plan)
         init = checked_init(init, self.data.samples, self.k)
         settings = asdict(plan) | {"init": init if isinstance(init, str) else "labels", "complete": True}
@@ -316,12 +294,9 @@ class Mixture:
         with using(plan.cores):
             if plan.method in SAMPLERS:
                 extension = extension or self._extension(None)
-                records = _sample(
-                    extension, plan, partial(_chains, init=init, mp_ctx=mp_ctx), progressbar, client
-                )
-                settings["complete"] = (
-                    sum(len(r.posterior["pi"]) for r in records) == plan.chains * plan.draws
-                )
+                run = partial(_chains, init=init, mp_ctx=mp_ctx)
+                records = _sample(extension, plan, run, progressbar, client)
+                settings["complete"] = [len(r.posterior["pi"]) for r in records] == [plan.draws] * plan.chains
                 settings |= {"extended": extension.changed, "added": [v.name for v in extension.added]}
                 result = assemble(extension.layout.joint, records, settings, self._inputs, extension)
             else:
@@ -332,9 +307,8 @@ class Mixture:
             count_rounding(result)
             fit = Fit(result)
             if not (diagnosis := fit.diagnose()).ok:
-                warnings.warn(
-                    " ".join([diagnosis.verdict, *diagnosis.problems]), ConvergenceWarning, stacklevel=2
-                )
+                message = " ".join([diagnosis.verdict, *diagnosis.problems])
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return fit
 
     def _extension(self, model: pm.Model | None) -> Extension:
@@ -363,18 +337,20 @@ class Mixture:
 
 
 def _sample(extension: Extension, plan: Plan, run: Any, progressbar: bool, client: Any) -> list[Record]:
-    from omixture.inference.runner import longest, on_cluster
+    from omixture.inference.runner import longest
 
-    total = plan.chains * (plan.tune + plan.draws)
-    with counter(f"{plan.chains} {plan.method} chains", total, progressbar) as report:
+    length, records = plan.tune + plan.draws, []
+    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, progressbar) as report:
         if client is None:
             return longest(run(extension, plan, range(plan.chains), report))
-        return longest(on_cluster(client, run, extension, plan, report))
+        jobs = [(replace(plan, cores=1, processes=1), range(c, c + 1), int) for c in range(plan.chains)]
+        for chain in mapper(client, extension)(run, jobs):
+            records += chain
+            report(length)
+    return records
 
 
-def _chains(
-    extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any
-) -> list[Record]:
+def _chains(extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any) -> list:
     """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""
     import pymc as pm
 
@@ -386,18 +362,6 @@ def _chains(
     with run.options() as options:
         pm.sample(plan.draws, tune=plan.tune, model=extension.model, callback=run, mp_ctx=mp_ctx, **options)
     return run.records()
-
-
-def _method(method: str | None, joint: Joint, extension: Extension | None) -> str:
-    """Choose the method if none was given, from those that the model allows."""
-    if not (extension and extension.changed):
-        return method or default_method(joint)
-    if method not in (None, *SAMPLERS):
-        raise InputError(
-            f"A model with added terms or hyperpriors needs a sampler: {', '.join(SAMPLERS)}; not {method!r}."
-        )
-    coupled = extension.label_density and not extension.label_density.separable
-    return method or ("gibbs" if coupled else default_method(extension.layout.joint))
 
 
 _RECORDED = ("omixture", "pymc", "arviz", "numpy", "numba")
@@ -416,6 +380,6 @@ def _as_family(block: str, family: Any, plain: bool) -> Family:
         return replace(family, factors=0)
     if not isinstance(family, Family):
         raise InputError(
-            f"Block {block!r}: {family!r} is not a family. Use one such as om.Normal(), or {list(DEFAULTS)}."
+            f"Block {block!r}: {family!r} is not a family, such as om.Normal() or {list(DEFAULTS)}."
         )
     return family

@@ -151,7 +151,7 @@ def test_no_other_rescaling_gives_a_higher_elbo(problem):
     statistics, own = cavi.update_labels(joint, q).statistics[0], q.blocks[0]
     # The clusters' sums are multiplied by the transpose of B's inverse, so the identity reveals it.
     probe = (*statistics[:4], np.eye(2), statistics[5])
-    found = np.linalg.inv(rescaling.optimise(probe, own.moments, own.clusters.expected.precision)[4]).T
+    found = np.linalg.inv(rescaling.optimise(probe, own.moments, own.clusters.expected)[4]).T
     scatter = 3 * own.moments.second(pooled=True)[0, 1:, 1:] + own.clusters.expected.precision
 
     def gain(change):

@@ -1,7 +1,5 @@
 """From a user's tables to aligned numeric blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, get_args
 

@@ -14,27 +14,18 @@ Kind = Literal["normal", "bernoulli", "categorical", "counts"]
 
 @dataclass(frozen=True)
 class Schema:
-    """What a block's columns are. It holds only text, so it can be saved as JSON.
+    """What a block's columns are. It holds only text, so it can be saved as JSON."""
 
-    Attributes
-    ----------
-    name
-        The block's name. A table that mixes kinds gives one block per kind, ``<table>_<kind>``.
-    table
-        The name of the user's table that the columns came from.
-    kind
-        What the values are.
-    features
-        Distinct feature names, in column order.
-    levels
-        For a categorical block, each feature's own levels: code ``c`` of feature ``j`` is
-        ``levels[j][c]``. For a binary block, each feature's spelling of 0 and 1. Otherwise empty.
-    """
-
+    #: The block's name. A table that mixes kinds gives one block per kind, ``<table>_<kind>``.
     name: str
+    #: The name of the user's table that the columns came from.
     table: str
+    #: What the values are.
     kind: Kind
+    #: Distinct feature names, in column order.
     features: tuple[str, ...]
+    #: For a categorical block, each feature's own levels: code ``c`` of feature ``j`` is ``levels[j][c]``. For a
+    #: binary block, each feature's spelling of 0 and 1. Otherwise empty.
     levels: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
@@ -46,21 +37,14 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One modality's values, for the samples that have any.
+    """One modality's values, for the samples that have any."""
 
-    Attributes
-    ----------
-    schema
-        The block's name, kind and columns.
-    rows
-        Increasing positions in `Dataset.samples`, one per row of `values`.
-    values
-        A C-ordered float64 array with NaN in missing cells; or a `scipy.sparse.csr_array` or a Dask
-        array. Cells that a sparse array does not store are observed zeros.
-    """
-
+    #: The block's name, kind and columns.
     schema: Schema
+    #: Increasing positions in `Dataset.samples`, one per row of `values`.
     rows: np.ndarray
+    #: A C-ordered float64 array with NaN in missing cells; or a `scipy.sparse.csr_array` or a Dask array. Cells
+    #: that a sparse array does not store are observed zeros.
     values: Any
 
     @property
@@ -94,20 +78,13 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Blocks joined on sample ID.
+    """Blocks joined on sample ID."""
 
-    Attributes
-    ----------
-    samples
-        Every sample ID, in order of first appearance.
-    blocks
-        The blocks, by name.
-    notes
-        What was assumed or noticed on the way in, in plain words.
-    """
-
+    #: Every sample ID, in order of first appearance.
     samples: pd.Index
+    #: The blocks, by name.
     blocks: dict[str, Block]
+    #: What was assumed or noticed on the way in, in plain words.
     notes: tuple[str, ...] = ()
 
     def take(self, samples: np.ndarray) -> Dataset:

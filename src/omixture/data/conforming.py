@@ -1,7 +1,5 @@
 """Coding new samples with the columns and levels of a fitted model."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,9 +46,7 @@ def conform(data: Any, schemas: Sequence[Schema]) -> Dataset:
         if differing := [
             n for n, b in data.blocks.items() if n not in blocks or b.schema != blocks[n].schema
         ]:
-            raise InputError(
-                f"Blocks {some(differing)} are not coded as in the fit. Pass the tables instead."
-            )
+            raise InputError(f"Blocks {some(differing)} are not coded as in the fit. Pass tables instead.")
         return Dataset(data.samples, blocks | data.blocks, data.notes)
 
     trained: dict[str, list[str]] = {}
@@ -93,9 +89,8 @@ def _match_features(table: Table, features: list[str], split: bool) -> tuple[Tab
         )
     notes = []
     if absent := [name for name in features if name not in given]:
-        notes.append(
-            f"{table.name}: {count(len(absent), 'absent feature')} taken as missing: {some(absent)}."
-        )
+        features_named = count(len(absent), "absent feature")
+        notes.append(f"{table.name}: {features_named} taken as missing: {some(absent)}.")
     if extra := [name for name in table.features if name not in trained]:
         notes.append(f"{table.name}: {count(len(extra), 'feature')} not in the fit, ignored: {some(extra)}.")
     return table, notes

@@ -1,7 +1,5 @@
 """Coding a dense table as numeric blocks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 
@@ -89,10 +87,8 @@ def no_evidence(schema: Schema, low: np.ndarray, high: np.ndarray) -> list[str]:
     notes = []
     for what, marked in (("constant", low == high), ("empty", np.isnan(low))):
         if names := [schema.features[j] for j in np.flatnonzero(marked).tolist()]:
-            notes.append(
-                f"{schema.name}: {count(len(names), f'{what} feature')} with no evidence about the clusters: "
-                f"{some(names)}."
-            )
+            features = count(len(names), f"{what} feature")
+            notes.append(f"{schema.name}: {features} with no evidence about the clusters: {some(names)}.")
     return notes
 
 
@@ -128,13 +124,10 @@ def _check_categories(table: Table, cells: Cells, columns: np.ndarray, name: str
             problem = f"{cells.word(row, j)!r} is text in a column of numbers."
             raise table.refuse(row, j, f"{problem} Correct it, or write NA if it is missing. {remedy}")
         if observed.size and DECORATED.fullmatch(word := cells.word(observed[0], j)):
-            problem = (
-                f"{word!r} is not a plain number. Remove its unit or separators; the decimal mark is '.'."
-            )
+            problem = f"{word!r} is not a plain number. Remove units or separators; the decimal mark is '.'."
             raise table.refuse(observed[0], j, f"{problem} {remedy}")
         if len(observed) >= FEWEST_NAMES and len(set(cells.codes[j][observed].tolist())) == len(observed):
-            problem = (
-                f"{cells.word(observed[0], j)!r} starts a column in which every sample has its own text."
-            )
+            word = cells.word(observed[0], j)
+            problem = f"{word!r} starts a column in which every sample has its own text."
             advice = "If these are IDs, make them the index (in a file, the first column) or remove them."
             raise table.refuse(observed[0], j, f"{problem} {advice} {remedy}")

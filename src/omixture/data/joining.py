@@ -1,7 +1,5 @@
 """The outer join of tables on sample ID."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -45,11 +43,9 @@ def check_linked(tables: list[Table]) -> None:
     if apart:
         a, b = linked[0], apart[0]
         turned = as_text(a.ids).isin(b.features).any() or as_text(b.ids).isin(a.features).any()
-        remedy = (
-            "One of them seems to have its samples in columns: transpose it, or set its orientation."
-            if turned
-            else "Spell the IDs the same way in both, in a DataFrame's index or a file's first column."
-        )
+        remedy = "Spell the IDs the same way in both, in a DataFrame's index or a file's first column."
+        if turned:
+            remedy = "One of them seems to have its samples in columns: transpose it, or set its orientation."
         raise InputError(
             f"Blocks {a.name!r} and {b.name!r} share no sample ID: {a.name!r} has IDs like "
             f"{str(a.ids[0])!r} and {b.name!r} has IDs like {str(b.ids[0])!r}. {remedy}"
@@ -62,13 +58,11 @@ def overlap(samples: pd.Index, blocks: dict[str, Block]) -> list[str]:
     notes = []
     if len(blocks) > 1:
         each = ", ".join(f"{name} {len(block.rows):,}" for name, block in blocks.items())
-        notes.append(
-            f"{count(len(samples), 'sample')}, {(seen == len(blocks)).sum():,} in every block: {each}."
-        )
+        in_all = (seen == len(blocks)).sum()
+        notes.append(f"{count(len(samples), 'sample')}, {in_all:,} in every block: {each}.")
     if (unseen := np.flatnonzero(seen == 0)).size:
-        notes.append(
-            f"{count(len(unseen), 'sample')} kept with nothing observed, such as {str(samples[unseen[0]])!r}."
-        )
+        first = str(samples[unseen[0]])
+        notes.append(f"{count(len(unseen), 'sample')} kept with nothing observed, such as {first!r}.")
     return notes
 
 
@@ -78,9 +72,8 @@ def _name_array_rows(tables: list[Table]) -> tuple[list[Table], list[str]]:
     if not arrays:
         numbered = [t for t in tables if isinstance(t.ids, pd.RangeIndex) and t.ids.start == 0]
         if len({len(table.ids) for table in numbered}) > 1:
-            return tables, [
-                "Tables of different lengths were joined on their row numbers. Check their index."
-            ]
+            note = "Tables of different lengths were joined on their row numbers. Check their index."
+            return tables, [note]
         return tables, []
     labelled = [table for table in tables if table.labelled]
     model = (labelled or arrays)[0]

@@ -87,16 +87,13 @@ def infer(name: str, cells: Cells, ranges: Ranges) -> tuple[dict[Kind, np.ndarra
     if other.any() and ranges.whole[other].all():
         if not (text | flags).any():
             raise ambiguous(name)
-        notes.append(
-            f"{name}: columns of whole numbers were taken as measurements. "
-            f"If they are codes, set {option(f'{name}_normal', 'categorical')}."
-        )
+        remedy = f"If they are codes, set {option(f'{name}_normal', 'categorical')}."
+        notes.append(f"{name}: columns of whole numbers were taken as measurements. {remedy}")
     varying = binary & (ranges.low < ranges.high)
     if other.any() and (not varying.any() or _binary_by_chance(cells.numbers, varying, other)):
         if varying.any():
-            notes.append(
-                f"{name}: {varying.sum():,} of its columns hold only 0 and 1, and stay with the rest."
-            )
+            binary = varying.sum()
+            notes.append(f"{name}: {binary:,} of its columns hold only 0 and 1, and stay with the rest.")
         other, binary = numeric, np.zeros_like(binary)
 
     masks: dict[Kind, np.ndarray] = {"normal": other, "bernoulli": binary | flags, "categorical": text}

@@ -1,7 +1,5 @@
 """Checking sparse and Dask tables piece by piece, without a dense copy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -57,9 +55,7 @@ def standardise(table: Table) -> Any:
     """Give a canonical CSR array, or a Dask array of whole rows whose chunks are that or float64."""
     values = table.values
     if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"Block {table.name!r} is sparse or lazy, so it must be numeric, not {values.dtype}."
-        )
+        raise InputError(f"Sparse or lazy block {table.name!r} must be numeric, not {values.dtype}.")
     if not is_lazy(values):
         return _standard_chunk(values)
     meta = _standard_chunk(values._meta)
@@ -79,12 +75,9 @@ def survey(values: Any) -> Survey:
     starts = np.cumsum((0, *values.chunks[0][:-1])).tolist()
     chunks = zip(values.to_delayed().ravel(), starts, strict=True)
     parts = dask.compute(*(dask.delayed(_survey_chunk)(chunk, start) for chunk, start in chunks))
-    return Survey(
-        np.fmin.reduce([part.low for part in parts]),
-        np.fmax.reduce([part.high for part in parts]),
-        all(part.whole for part in parts),
-        {kind: cell for part in reversed(parts) for kind, cell in part.refused.items()},
-    )
+    low, high = np.fmin.reduce([part.low for part in parts]), np.fmax.reduce([part.high for part in parts])
+    refused = {kind: cell for part in reversed(parts) for kind, cell in part.refused.items()}
+    return Survey(low, high, all(part.whole for part in parts), refused)
 
 
 def _standard_chunk(chunk: Any) -> Any:
@@ -118,9 +111,8 @@ def _survey_chunk(chunk: Any, first_row: int) -> Survey:
                 refused[kind] = (first_row + row, column, float(flat[at]))
     if stored:
         return Survey(*_sparse_range(chunk), whole, refused)
-    return Survey(
-        np.fmin.reduce(chunk, initial=np.nan), np.fmax.reduce(chunk, initial=np.nan), whole, refused
-    )
+    low, high = np.fmin.reduce(chunk, initial=np.nan), np.fmax.reduce(chunk, initial=np.nan)
+    return Survey(low, high, whole, refused)
 
 
 def _sparse_range(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -10,21 +10,12 @@ from omixture.families.normal import Normal
 from omixture.families.poisson import Poisson
 
 #: The family for each kind of block, unless the user gives another.
-DEFAULTS: dict[str, Family] = {
-    family.kind: family for family in (Normal(), Bernoulli(), Categorical(), LogCounts())
-}
+DEFAULTS: dict[str, Family] = {f.kind: f for f in (Normal(), Bernoulli(), Categorical(), LogCounts())}
 #: The same for the plain model, which has no transform and no factors.
 PLAIN = DEFAULTS | {"normal": Normal(factors=0), "counts": Poisson(exposure="depth")}
 
-__all__ = [
-    "DEFAULTS",
-    "PLAIN",
-    "Bernoulli",
-    "Categorical",
-    "Family",
-    "KnownVarianceNormal",
-    "LogCounts",
-    "NegativeBinomial",
-    "Normal",
-    "Poisson",
-]
+#: The families that are part of the package, by the names that saved fits know them by.
+BUILT_IN = {
+    family.__name__: family
+    for family in (Bernoulli, Categorical, KnownVarianceNormal, LogCounts, NegativeBinomial, Normal, Poisson)
+}

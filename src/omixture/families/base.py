@@ -63,9 +63,8 @@ class Family(ABC):
 
     def __repr__(self) -> str:
         shown = [(f.name, getattr(self, f.name)) for f in fields(self) if f.repr]
-        return (
-            f"{type(self).__name__}({', '.join(f'{name}={_brief(v)}' for name, v in shown if v is not None)})"
-        )
+        arguments = ", ".join(f"{name}={_brief(value)}" for name, value in shown if value is not None)
+        return f"{type(self).__name__}({arguments})"
 
     # Fitting the prior to a block
 
@@ -90,11 +89,7 @@ class Family(ABC):
         """Check the given priors, and key those that vary by feature name."""
         for name in self.priors:
             if getattr(self, name) is not None:
-                checked(
-                    getattr(self, name),
-                    f"`{name}` for block {schema.name!r}",
-                    positive=name not in self.signed,
-                )
+                checked(getattr(self, name), f"`{name}` for block {schema.name!r}", name not in self.signed)
         given = {name: getattr(self, name) for name in self.priors if np.ndim(getattr(self, name))}
         return replace(self, **{name: self._by_feature(name, value, schema) for name, value in given.items()})
 
@@ -116,9 +111,12 @@ class Family(ABC):
         """Return a prior for each feature: as given, or else the default."""
         value = getattr(self, name)
         value = value[list(block.schema.features)] if isinstance(value, pd.Series) else value
-        return np.array(
-            np.broadcast_to(default if value is None else value, len(block.schema.features)), dtype=float
-        )
+        return np.full(len(block.schema.features), default if value is None else value, dtype=float)
+
+    def with_defaults(self, block: Block, **defaults: Any) -> Self:
+        """Set these fields. Those that are priors keep any value that the user gave."""
+        priors = {name: self.prior_or(name, defaults[name], block) for name in self.priors}
+        return replace(self, **defaults | priors)
 
     # The data, as working values
 
@@ -143,11 +141,9 @@ class Family(ABC):
 
     def given(self, values: Values) -> Self:
         """Return the conjugate family at a chain's values, which hold ``priors`` if any has a hyperprior."""
-        return (
-            replace(self, **dict(zip(self.priors, values["priors"], strict=True)))
-            if "priors" in values
-            else self
-        )
+        if "priors" not in values:
+            return self
+        return replace(self, **dict(zip(self.priors, values["priors"], strict=True)))
 
     @abstractmethod
     def conditional(self, totals: np.ndarray) -> Values:

@@ -1,8 +1,6 @@
 """Binary values."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, override
 
@@ -45,9 +43,7 @@ class Bernoulli(Family):
     @override
     def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
         _, share, _ = column_moments(block.values)
-        return replace(
-            self, a=self.prior_or("a", 0.5 + share, block), b=self.prior_or("b", 1.5 - share, block)
-        )
+        return self.with_defaults(block, a=0.5 + share, b=1.5 - share)
 
     @override
     def encode(self, block: Block, ids: pd.Index) -> Design:

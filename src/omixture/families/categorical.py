@@ -1,7 +1,5 @@
 """Values that are one of a few unordered levels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, override

@@ -1,7 +1,5 @@
 """Sequencing counts, modelled on the log scale."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the families of counts share: each sample's exposure, or sequencing depth."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, override
 
@@ -47,14 +45,11 @@ class ExposureFamily(Family):
         if isinstance(exposure, pd.Series):
             exposure = exposure.dropna().rename(index=str)
             if exposure.index.has_duplicates:
-                raise InputError(
-                    f"{where} repeats sample {exposure.index[exposure.index.duplicated()][0]!r}."
-                )
+                repeated = exposure.index[exposure.index.duplicated()][0]
+                raise InputError(f"{where} repeats sample {repeated!r}.")
         elif np.ndim(exposure):
             if np.shape(exposure) != (len(samples),):
-                raise InputError(
-                    f"{where} needs one value for each of {len(samples)} samples, or a Series by ID."
-                )
+                raise InputError(f"{where} needs one value for each of {len(samples)} samples, or a Series.")
             exposure = pd.Series(np.asarray(exposure), index=samples.astype(str)).dropna()
         if not (isinstance(exposure, str) and exposure == "depth"):
             checked(1.0 if exposure is None else exposure, f"{where}, unless it is 'depth',")

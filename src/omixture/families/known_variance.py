@@ -1,7 +1,5 @@
 """Real values whose variance within a cluster is known."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, override
@@ -13,7 +11,7 @@ import scipy
 from omixture.data.blocks import Block
 from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Prior, Values, column_moments
-from omixture.families.links import Affine, Link
+from omixture.families.links import Link, Standardised
 from omixture.families.real import RealFamily
 from omixture.numerics.jit import formula
 from omixture.numerics.special import LOG_2PI, log
@@ -46,20 +44,14 @@ class KnownVarianceNormal(RealFamily):
     @cached_property
     def parameters(self) -> dict[str, Link]:  # type: ignore[override]
         """The mean, standardised."""
-        return {"mean": Affine(self.centre, self.scale)}
+        return {"mean": Standardised(self.centre, self.scale)}
 
     @override
     def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
         _, mean, spread = column_moments(block.values)
         variance = self.prior_or("variance", spread, block)
-        return replace(
-            self,
-            variance=variance,
-            mean=self.prior_or("mean", mean, block),
-            mean_variance=self.prior_or("mean_variance", spread, block),
-            centre=self.centre_for(block, mean),
-            scale=np.sqrt(variance),
-        )
+        scaled = replace(self, centre=self.centre_for(block, mean), scale=np.sqrt(variance))
+        return scaled.with_defaults(block, variance=variance, mean=mean, mean_variance=spread)
 
     @cached_property
     def prior(self) -> np.ndarray:

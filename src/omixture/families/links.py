@@ -6,68 +6,42 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-#: Stands in for log 0, which would give NaN when multiplied by a count of zero.
-_LOG_ZERO = -1e100
-
 
 @dataclass(frozen=True, eq=False)
-class Identity:
-    """variable = value. Every link takes arrays with any leading axes."""
+class Link:
+    """variable = centre + scale * g(value), where g is the identity unless a subclass says otherwise."""
 
-    def variable(self, value: np.ndarray) -> np.ndarray:
-        """Convert a value to the data's units."""
-        return value
-
-    def value(self, variable: np.ndarray) -> np.ndarray:
-        """Undo `variable`."""
-        return variable
-
-
-type Link = Identity
-
-
-@dataclass(frozen=True, eq=False)
-class Affine(Identity):
-    """variable = centre + scale * value."""
-
-    centre: Any
-    scale: Any
-
-    def variable(self, value: np.ndarray) -> np.ndarray:
-        """Convert a value to the data's units."""
-        return self.centre + self.scale * value
-
-    def value(self, variable: np.ndarray) -> np.ndarray:
-        """Undo `variable`."""
-        return (variable - self.centre) / self.scale
-
-
-@dataclass(frozen=True, eq=False)
-class Log(Identity):
-    """variable = scale * exp(value)."""
-
+    centre: Any = 0.0
     scale: Any = 1.0
 
+    _g = _inverse = staticmethod(np.asarray)
+    #: Values are kept this far from infinity, which would give NaN when multiplied by a count of zero.
+    _limit = np.inf
+
     def variable(self, value: np.ndarray) -> np.ndarray:
-        """Convert a value to the data's units."""
-        return self.scale * np.exp(value)
+        """Convert values, which may have leading axes, to the data's units."""
+        return self.centre + self.scale * self._g(value)
 
     def value(self, variable: np.ndarray) -> np.ndarray:
         """Undo `variable`."""
         with np.errstate(divide="ignore"):
-            return np.maximum(np.log(variable / self.scale), _LOG_ZERO)
+            return np.clip(self._inverse((variable - self.centre) / self.scale), -self._limit, self._limit)
 
 
-class LogOdds(Identity):
-    """variable = 1 / (1 + exp(-value))."""
+class Standardised(Link):
+    """A real number with a centre and a scale."""
 
-    def variable(self, value: np.ndarray) -> np.ndarray:
-        """Convert log odds to a probability."""
-        return expit(value)
 
-    def value(self, variable: np.ndarray) -> np.ndarray:
-        """Undo `variable`. Certainty gets large odds that a sum over features can still cancel."""
-        return np.clip(logit(variable), -700, 700)
+class Log(Link):
+    """A positive number."""
+
+    _g, _inverse, _limit = np.exp, np.log, 1e100  # type: ignore[assignment]
+
+
+class LogOdds(Link):
+    """A probability. Certainty gets odds that are large, but that a sum over features can still cancel."""
+
+    _g, _inverse, _limit = expit, logit, 700
 
 
 class LogSimplex(Log):
@@ -81,5 +55,5 @@ class LogLevels(Log):
     allowed: Any = None
 
 
-class PositiveDefinite(Identity):
+class PositiveDefinite(Link):
     """A symmetric, positive definite matrix."""

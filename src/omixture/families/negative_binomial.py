@@ -1,7 +1,5 @@
 """Overdispersed counts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -71,14 +69,8 @@ class NegativeBinomial(ExposureFamily):
         family = replace(self, reference=column_moments(block.values)[1])
         size = self.prior_or("size", _moment_size(block, family.exposures(block, ids), labels), block)
         odds = family.overall_rate(block, ids) / size
-        return replace(
-            family,
-            size=size,
-            current_size=size,
-            size_sigma=self.prior_or("size_sigma", 1.0, block),
-            a=self.prior_or("a", np.maximum(odds, 1), block),
-            b=self.prior_or("b", np.maximum(1 / odds, 1), block),
-        )
+        a, b = np.maximum(odds, 1), np.maximum(1 / odds, 1)
+        return family.with_defaults(block, size=size, current_size=size, size_sigma=1.0, a=a, b=b)
 
     @override
     def encode(self, block: Block, ids: pd.Index) -> Design:
@@ -91,9 +83,7 @@ class NegativeBinomial(ExposureFamily):
     def _log_coefficients(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """Sum log C(x + size * exposure - 1, x) by row and by feature."""
         counts = design.positive
-        return _log_coefficients(
-            counts.data, counts.indices, counts.indptr, design.exposure, self.current_size
-        )
+        return _log_coefficients((counts.data, counts.indices, counts.indptr), design.exposure, self.prior[2])
 
     @cached_property
     @override
@@ -208,9 +198,8 @@ def _posterior(totals: np.ndarray, prior: np.ndarray, c: Any, j: Any) -> tuple:
 
 
 @kernel
-def _log_coefficients(
-    counts: np.ndarray, features: np.ndarray, starts: np.ndarray, exposure: np.ndarray, size: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _log_coefficients(csr: tuple, exposure: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    counts, features, starts = csr
     by_row, by_feature, cells = np.zeros(len(exposure)), np.zeros(len(size)), np.empty(len(size))
     for i in range(len(exposure)):
         x, columns = counts[starts[i] : starts[i + 1]], features[starts[i] : starts[i + 1]]

@@ -1,7 +1,5 @@
 """Real values with unknown mean and precision."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -15,7 +13,7 @@ from omixture.data.blocks import Block
 from omixture.data.designs.term import Term
 from omixture.errors import InputError
 from omixture.families.base import Declare, Prior, Values, column_moments
-from omixture.families.links import Affine, Link, Log
+from omixture.families.links import Link, Log, Standardised
 from omixture.families.real import RealFamily
 from omixture.numerics.components import count_factors
 from omixture.numerics.jit import boxed, formula, kernel
@@ -63,10 +61,8 @@ class Normal(RealFamily):
     @cached_property
     def parameters(self) -> dict[str, Link]:  # type: ignore[override]
         """The mean and precision, of the standardised data."""
-        return {
-            "mean": Affine(self.centre, self.scale),
-            "precision": Log(np.asarray(self.scale, float) ** -2),
-        }
+        variance = np.asarray(self.scale, float) ** 2
+        return {"mean": Standardised(self.centre, self.scale), "precision": Log(scale=1 / variance)}
 
     @property
     @override
@@ -78,16 +74,9 @@ class Normal(RealFamily):
         values = self.embed(block, ids)
         _, mean, variance = column_moments(values)
         shape = self.prior_or("shape", 1.0, block)
-        return replace(
-            self,
-            mean=self.prior_or("mean", mean, block),
-            mean_weight=self.prior_or("mean_weight", 0.25, block),
-            shape=shape,
-            rate=self.prior_or("rate", shape * variance / 4, block),
-            factors=_choose_factors(values, labels) if self.needs_partition else int(self.factors),
-            centre=self.centre_for(block, mean),
-            scale=np.sqrt(variance),
-        )
+        factors = _choose_factors(values, labels) if self.needs_partition else int(self.factors)
+        scaled = replace(self, factors=factors, centre=self.centre_for(block, mean), scale=np.sqrt(variance))
+        return scaled.with_defaults(block, mean=mean, mean_weight=0.25, shape=1.0, rate=shape * variance / 4)
 
     @cached_property
     @override
@@ -237,7 +226,6 @@ def _log_normaliser(totals: np.ndarray, prior: np.ndarray) -> np.ndarray:
     for c in range(len(totals)):
         for j in range(totals.shape[2]):
             _, weight, shape, rate = _posterior(totals, prior, c, j)
-            result[c, j] = (
-                log_gamma(shape) - shape * log(rate) - (log(weight) + totals[c, 0, j] * LOG_2PI) / 2
-            )
+            n = totals[c, 0, j]
+            result[c, j] = log_gamma(shape) - shape * log(rate) - (log(weight) + n * LOG_2PI) / 2
     return result

@@ -1,14 +1,11 @@
 """Counts with no overdispersion."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
 import scipy
-from scipy import sparse
 
 from omixture.data.blocks import Block
 from omixture.data.designs import Design, power_design
@@ -50,20 +47,14 @@ class Poisson(ExposureFamily):
     def resolve(self, block: Block, ids: pd.Index, labels: np.ndarray) -> Self:
         family = replace(self, reference=column_moments(block.values)[1])
         shape = self.prior_or("shape", 1.0, block)
-        return replace(
-            family, shape=shape, rate=self.prior_or("rate", shape / family.overall_rate(block, ids), block)
-        )
+        return family.with_defaults(block, shape=shape, rate=shape / family.overall_rate(block, ids))
 
     @override
     def encode(self, block: Block, ids: pd.Index) -> Design:
         design = power_design(block.values, block.rows, 1, exposure=self.exposures(block, ids))
-        counts = design.positive
-        log_factorials = sparse.csr_array(
-            (gammaln(counts.data + 1), counts.indices, counts.indptr), counts.shape
-        )
-        return replace(
-            design, log_base=counts.sum(axis=1) * np.log(design.exposure) - log_factorials.sum(axis=1)
-        )
+        counts, log_factorials = design.positive, design.positive.copy()
+        log_factorials.data = gammaln(counts.data + 1)
+        return replace(design, log_base=counts.sum(axis=1) * np.log(design.exposure) - log_factorials.sum(1))
 
     @override
     def conditional(self, totals: np.ndarray) -> Values:

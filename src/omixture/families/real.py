@@ -1,8 +1,6 @@
 """What the families of real values share: standardising."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, override
 
 import numpy as np
@@ -32,11 +30,12 @@ class RealFamily(Family):
         log_jacobian = np.full(len(block.rows), -log_scale.sum())
         if sparse.issparse(values) and not self.centre.any():
             scaled = (values.data / self.scale[values.indices], values.indices, values.indptr)
-            return power_design(sparse.csr_array(scaled, values.shape), block.rows, 2, log_base=log_jacobian)
-        standardised = as_dense(values) - self.centre
-        standardised /= self.scale
-        log_jacobian += np.einsum("ij,j->i", np.isnan(standardised), log_scale)
-        return power_design(standardised, block.rows, 2, log_base=log_jacobian)
+            standardised = sparse.csr_array(scaled, values.shape)
+        else:
+            standardised = as_dense(values) - self.centre
+            standardised /= self.scale
+            log_jacobian += np.einsum("ij,j->i", np.isnan(standardised), log_scale)
+        return replace(power_design(standardised, block.rows, degree=2), log_base=log_jacobian)
 
     def _symbolic_normal(self, mean: Any, precision: Any, x: Any, observed: Any) -> Any:
         import pytensor.tensor as pt

@@ -22,9 +22,8 @@ class _LevelDirichletRV(RandomVariable):
     def rng_fn(self, rng: np.random.Generator, counts: np.ndarray, size: Any) -> np.ndarray:
         counts = counts if size is None else np.broadcast_to(counts, (*size, *counts.shape[-2:]))
         with np.errstate(divide="ignore"):  # As in `draw_log_gamma`.
-            return softmax(
-                np.log(rng.gamma(counts + 1)) - rng.exponential(size=counts.shape) / counts, axis=-1
-            )
+            log_gammas = np.log(rng.gamma(counts + 1)) - rng.exponential(size=counts.shape) / counts
+        return softmax(log_gammas, axis=-1)
 
 
 class LevelDirichlet(pm.Continuous):
@@ -44,7 +43,6 @@ class LevelDirichlet(pm.Continuous):
     def logp(value: Any, counts: Any) -> Any:
         """Return the log density of all the features together."""
         own, probability = pt.switch(counts > 0, counts, 1.0), pt.switch(counts > 0, value, 1.0)
-        by_feature = pt.gammaln(counts.sum(axis=-1)) + (
-            (own - 1) * pt.log(probability) - pt.gammaln(own)
-        ).sum(-1)
+        by_level = (own - 1) * pt.log(probability) - pt.gammaln(own)
+        by_feature = pt.gammaln(counts.sum(axis=-1)) + by_level.sum(axis=-1)
         return by_feature.sum(axis=-1)

@@ -1,7 +1,5 @@
 """PyMC's ADVI on the model with the labels summed out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,15 +36,13 @@ class Advi:
 
     def __init__(self, declaration: Declaration, example: State) -> None:
         self.joint, self.batched = declaration.joint, declaration.joint.n > BATCH
-        self.model, self.data = declaration.marginal(
-            example, self.joint.take(np.arange(BATCH)) if self.batched else None
-        )
+        batch = self.joint.take(np.arange(BATCH)) if self.batched else None
+        self.model, self.data = declaration.marginal(example, batch)
         self.layout, self.rate = layout_of(self.model, self.joint), pytensor.shared(0.0)
         with pytensor.config.change_flags(linker="py"):  # The initial point is not worth compiling.
             self.inference = pm.ADVI(model=self.model, random_seed=0)
-        self.step = self.inference.objective.step_function(
-            obj_optimizer=pm.adam(learning_rate=self.rate), score=True
-        )
+        adam = pm.adam(learning_rate=self.rate)
+        self.step = self.inference.objective.step_function(obj_optimizer=adam, score=True)
         # Adam's running moments and the generators, as they must be at the start of every run.
         updated = [variable.variable for variable in self.step.maker.inputs if variable.update is not None]
         self.initial = [(variable, variable.get_value()) for variable in updated]
@@ -78,9 +74,7 @@ class Advi:
                 window[i] = -self.step()
                 average += mean.get_value(borrow=True) / WINDOW
             if not np.isfinite(window).all():
-                raise FitError(
-                    "ADVI's ELBO stopped being finite. Check for extreme priors, or use method='cavi'."
-                )
+                raise FitError("ADVI's ELBO stopped being finite. Check for extreme priors, or use 'cavi'.")
             elbo = np.vstack([elbo, window])
             if len(elbo) > 1 and window.mean() - elbo[-2].mean() < np.sqrt(
                 elbo[-2:].var(axis=1).sum() / WINDOW
@@ -105,7 +99,5 @@ class Advi:
 
     def _unflatten(self, flat: np.ndarray, rest: State) -> State:
         point = {name: flat[part].reshape(shape) for name, part, shape, _ in self.group.ordering.values()}
-        profiles = [
-            self.layout.values(group, point, given) for group, given in enumerate(rest.profiles, start=1)
-        ]
+        profiles = [self.layout.values(b + 1, point, given) for b, given in enumerate(rest.profiles)]
         return State(rest.labels, self.layout.values(0, point), profiles)

@@ -10,9 +10,8 @@ SAME_PARTITION = 0.9
 def contingency(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Cross-tabulate two arrays of labels from 0."""
     rows, columns = int(first.max()) + 1, int(second.max()) + 1
-    return np.bincount(first.astype(np.intp) * columns + second, minlength=rows * columns).reshape(
-        rows, columns
-    )
+    cells = first.astype(np.intp) * columns + second
+    return np.bincount(cells, minlength=rows * columns).reshape(rows, columns)
 
 
 def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
@@ -38,9 +37,7 @@ def group_chains(probabilities: np.ndarray, drift: np.ndarray, data_logp: np.nda
     than Monte Carlo error explains. `drift` measures that: the same distance between each chain's
     own two halves.
     """
-    distance = np.array(
-        [[mean_distance(first, second) for second in probabilities] for first in probabilities]
-    )
+    distance = np.array([[mean_distance(a, b) for b in probabilities] for a in probabilities])
     labels = probabilities.argmax(axis=2)
     numbered_alike = np.array([[_numbered_alike(first, second) for second in labels] for first in labels])
     same = (pairwise_agreement(labels) >= SAME_PARTITION) & numbered_alike

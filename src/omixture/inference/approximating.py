@@ -1,11 +1,9 @@
 """Runs a variational method from several starts, and draws from the best."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import batched
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -19,38 +17,23 @@ from omixture.inference.recorder import Record, Recorder, batch_size
 from omixture.inference.start import Start
 from omixture.model.joint import Joint, State
 from omixture.model.points import stacked
-from omixture.numerics.threads import using
+from omixture.numerics.threads import mapper, using
 
 #: Draws from coordinate ascent that set ADVI's start, and from ADVI that its probabilities average over.
 START_DRAWS = 40
 
 
-class Approximated(NamedTuple):
-    """The draws as one chain, the record of the optimisation, and whether it levelled off."""
+def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tuple[Record, xr.Dataset, bool]:
+    """Run coordinate ascent and, for ``"advi"``, go on from its result with the optimiser that `advi_for` gives.
 
-    record: Record
-    optimisation: xr.Dataset
-    converged: bool
-
-
-def approximate(
-    start: Start, plan: Plan, advi_for: Callable[[State], Any], client: Any = None
-) -> Approximated:
-    """Run coordinate ascent and, for ``"advi"``, go on from its result with the optimiser that `advi_for` gives."""
+    Return the draws as one chain, the history of the optimisation, and whether it levelled off.
+    """
     joint = start.joint
     rng, *streams = np.random.default_rng(plan.seed).spawn(plan.chains + 1)
-    if client is None:
-        ascents = [_ascend_pilot(start, stream) for stream in streams]
-    else:
-        shared = client.scatter(start.on_pilot(), broadcast=True, hash=False)
-        ascents = client.gather(
-            [client.submit(_ascend_pilot, shared, stream, pure=False) for stream in streams]
-        )
+    ascents = list(mapper(client, start.on_pilot() if client else start)(_ascend_pilot, zip(streams)))
     best = max(ascents, key=lambda ascent: ascent.elbo[-1])
-    record = {
-        "start_elbo": ("start", [ascent.elbo[-1] for ascent in ascents]),
-        "agreement": ("start", [adjusted_rand(best.labels, ascent.labels) for ascent in ascents]),
-    }
+    record = {"start_elbo": ("start", [ascent.elbo[-1] for ascent in ascents])}
+    record["agreement"] = ("start", [adjusted_rand(best.labels, ascent.labels) for ascent in ascents])
     if joint is not start.pilot:
         best = cavi.ascend(joint, best.q, expect=chunked_update(joint, client))
     draw: Callable = partial(cavi.sample, joint=joint, q=best.q, labels=best.labels)
@@ -65,16 +48,14 @@ def approximate(
     recorder = Recorder(joint, joint.allocation.classes, plan.draws, membership=membership)
     for batch in batched(range(plan.draws), batch_size(joint)):
         states = [draw(rng) for _ in batch]
-        labels, prevalence = (
-            np.array([draw_labels(rng, membership) for _ in batch]),
-            stacked([s.prevalence for s in states]),
-        )
+        labels = np.array([draw_labels(rng, membership) for _ in batch])
+        prevalence = stacked([state.prevalence for state in states])
         profiles = list(map(stacked, zip(*(state.profiles for state in states), strict=True)))
         densities: Any = plan.pointwise and stacked([_assign(joint, state)._asdict() for state in states])
         recorder.add(State(labels, prevalence, profiles), Assignment(**densities) if densities else None)
     optimisation = xr.Dataset(record | {"elbo": ("iteration", elbo)})
     indices = {dim: np.arange(size) for dim, size in optimisation.sizes.items()}
-    return Approximated(recorder.finish({}), optimisation.assign_coords(indices), converged)
+    return recorder.finish({}), optimisation.assign_coords(indices), converged
 
 
 def _assign(joint: Joint, state: State) -> Assignment:

@@ -10,8 +10,6 @@
 The last line holds when r is up to date, and omits no constant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,6 +25,7 @@ from omixture.numerics.special import digamma, gammaln
 MAX_ITERATIONS = 500
 #: The ascent stops when an iteration gains fewer nats than this for each sample and 20 features.
 TOLERANCE = 1e-4
+_REMEDY = "Check for extreme values or priors."
 
 
 class Approximation(NamedTuple):
@@ -37,20 +36,13 @@ class Approximation(NamedTuple):
 
 
 class Expectation(NamedTuple):
-    """The result of updating q(z).
+    """The result of updating q(z)."""
 
-    Attributes
-    ----------
-    membership
-        r: samples x clusters.
-    log_normaliser
-        The sum over samples of the log of their weights' total.
-    statistics
-        Each block's expected sufficient statistics.
-    """
-
+    #: r: samples x clusters.
     membership: np.ndarray
+    #: The sum over samples of the log of their weights' total.
     log_normaliser: float
+    #: Each block's expected sufficient statistics.
     statistics: list[Statistics]
 
 
@@ -74,15 +66,12 @@ def begin(joint: Joint, membership: np.ndarray) -> Approximation:
     return update_parameters(joint, Expectation(membership, np.nan, statistics))
 
 
-def update_parameters(
-    joint: Joint, expectation: Expectation, previous: Approximation | None = None
-) -> Approximation:
+def update_parameters(joint: Joint, expectation: Expectation, previous: Any = None) -> Approximation:
     """Update q(pi) and q(profiles)."""
     before = previous.blocks if previous else [None] * len(joint.components)
     blocks = [model.update(expectation.statistics[b], before[b]) for b, model in enumerate(joint.components)]
-    return Approximation(
-        joint.allocation.alpha + np.ones(len(expectation.membership)) @ expectation.membership, blocks
-    )
+    counts = np.ones(len(expectation.membership)) @ expectation.membership
+    return Approximation(joint.allocation.alpha + counts, blocks)
 
 
 def expected_log_prevalence(concentration: np.ndarray) -> np.ndarray:
@@ -94,9 +83,7 @@ def log_weights(joint: Joint, q: Approximation) -> tuple[np.ndarray, list[Any]]:
     """Return log r up to each sample's constant, and each block's by-products."""
     weights = np.empty((joint.n, joint.k))
     weights[:] = expected_log_prevalence(q.concentration)
-    return weights, [
-        model.add_expected_log_likelihood(block, weights) for model, block in joint.paired(q.blocks)
-    ]
+    return weights, [c.add_expected_log_likelihood(block, weights) for c, block in joint.paired(q.blocks)]
 
 
 def update_labels(joint: Joint, q: Approximation) -> Expectation:
@@ -142,13 +129,9 @@ def ascend(
         elbo.append(expectation.log_normaliser - kl)
         gain = elbo[-1] - elbo[-2] if len(elbo) > 1 else np.inf
         if not np.isfinite(elbo[-1]):
-            raise FitError(
-                f"The ELBO became {elbo[-1]} at iteration {len(elbo)}. Check for extreme values or priors."
-            )
+            raise FitError(f"The ELBO became {elbo[-1]} at iteration {len(elbo)}. {_REMEDY}")
         if gain < -1e-9 * (abs(expectation.log_normaliser) + abs(kl) + 1e3):
-            raise FitError(
-                f"The ELBO fell by {-gain:.3g} at iteration {len(elbo)}. Check for extreme values or priors."
-            )
+            raise FitError(f"The ELBO fell by {-gain:.3g} at iteration {len(elbo)}. {_REMEDY}")
         converged = bool(gain < tolerance * joint.n)
         if converged or len(elbo) >= iterations:
             return Ascent(q, expectation.membership, np.array(elbo), converged)

@@ -11,21 +11,13 @@ from omixture.model.joint import Joint
 
 @dataclass(eq=False)
 class Chain:
-    """A chain's memory. It holds nothing of PyMC's, and a copy of it goes on to exactly the same draws.
+    """A chain's memory. It holds nothing of PyMC's, and a copy of it goes on to exactly the same draws."""
 
-    Attributes
-    ----------
-    rng
-        Its generator.
-    joint
-        Its own copy of the joint, whose components keep the running totals and other caches.
-    move
-        Its move of the labels, if any. A tempered chain's is its `Ladder`.
-    state
-        Its latest `State`; None before the first draw.
-    """
-
+    #: Its generator.
     rng: np.random.Generator
+    #: Its own copy of the joint, whose components keep the running totals and other caches.
     joint: Joint
+    #: Its move of the labels, if any. A tempered chain's is its `Ladder`.
     move: Move | None = None
+    #: Its latest `State`; None before the first draw.
     state: Any = None

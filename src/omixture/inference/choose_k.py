@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import batched, starmap
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from omixture.inference import cavi
 from omixture.inference.search import COMPARED_COMPONENTS, STARTS, Search
 from omixture.inference.sketch import directions
 from omixture.model.joint import Joint
-from omixture.numerics.threads import using
+from omixture.numerics.threads import mapper, using
 
 MAX_K = 30
 #: The scan stops after this many values of k in a row have not changed the choice.
@@ -38,50 +38,29 @@ def compare_k(rng: np.random.Generator, joint: Joint, client: Any = None) -> tup
         evidence.append(score)
         pointwise.append(by_sample)
         gain = np.subtract.outer(evidence, evidence)
-        error = math.sqrt(joint.n) * np.array(
-            [np.std(np.array(pointwise) - own, axis=1) for own in pointwise]
-        )
+        error = math.sqrt(joint.n) * np.array([np.std(pointwise - own, axis=1) for own in pointwise])
         chosen = int(np.argmin(np.tril(gain > np.maximum(2 * error, NEGLIGIBLE)).any(axis=0)))
         if len(evidence) - 1 - chosen >= PATIENCE:
             break
     peak = int(np.argmin(np.tril(gain > NEGLIGIBLE).any(axis=0)))
     chosen = peak if len(evidence) - peak >= PATIENCE else chosen
-    table = pd.DataFrame(
-        {
-            "log_evidence": evidence,
-            "gain": gain[:, chosen],
-            "standard_error": error[:, chosen],
-            "chosen": np.arange(len(evidence)) == chosen,
-        },
-        index=pd.RangeIndex(1, len(evidence) + 1, name="k"),
-    )
+    columns = {"log_evidence": evidence, "gain": gain[:, chosen], "standard_error": error[:, chosen]}
+    table = pd.DataFrame(columns, pd.RangeIndex(1, len(evidence) + 1, name="k"))
+    table["chosen"] = table.index == chosen + 1
     return table, partitions[chosen]
 
 
-def _candidates(
-    rng: np.random.Generator, joint: Joint, dimensions: list[int], client: Any
-) -> Iterator[tuple]:
+def _candidates(rng: np.random.Generator, joint: Joint, dimensions: list[int], client: Any) -> Iterator:
     """Score each k in turn. A few at a time start from the same earlier partition, so they can run at once."""
-    shared = joint if client is None else client.scatter(joint, broadcast=True, hash=False)
-    labels = np.zeros(joint.n, int)
+    run, labels = mapper(client, joint), np.zeros(joint.n, int)
     for group in batched(range(1, min(MAX_K, joint.n) + 1), PATIENCE):
-        jobs = [
-            (shared, k, dimensions, labels, stream)
-            for k, stream in zip(group, rng.spawn(PATIENCE), strict=False)
-        ]
-        found = (
-            starmap(_score, jobs)
-            if client is None
-            else client.gather([client.submit(_score, *job, pure=False) for job in jobs])
-        )
-        for result in found:
+        streams = zip(group, rng.spawn(PATIENCE), strict=False)
+        for result in run(_score, [(k, dimensions, labels, stream) for k, stream in streams]):
             labels = result[0]
             yield result
 
 
-def _score(
-    joint: Joint, k: int, dimensions: list[int], earlier: np.ndarray, rng: np.random.Generator
-) -> tuple:
+def _score(joint: Joint, k: int, dimensions: list, earlier: np.ndarray, rng: np.random.Generator) -> tuple:
     """Return the best labels for this k, their score, and each sample's part of it."""
     with using(1):
         search, seeds = Search(joint.with_k(k), dimensions), [earlier] * k

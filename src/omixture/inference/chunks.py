@@ -1,7 +1,5 @@
 """The label update of coordinate ascent, over chunks of the samples whose statistics add up."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -38,13 +36,9 @@ def _on_dask(joint: Joint, client: Any) -> Callable[[Approximation], Expectation
     edges = [0, *block.rows[np.cumsum(block.values.chunks[0])[:-1]], joint.n]
     parts = [joint.data.take(np.arange(start, stop)) for start, stop in pairwise(edges)]
     template = dask.delayed(joint.take(np.arange(0)), traverse=False)
-    pieces = [
-        (
-            dask.delayed(_without_values(part), traverse=False),
-            [dask.delayed(b.values) for b in part.blocks.values()],
-        )
-        for part in parts
-    ]
+    frames = [dask.delayed(_without_values(part), traverse=False) for part in parts]
+    arrays = [[dask.delayed(block.values) for block in part.blocks.values()] for part in parts]
+    pieces = list(zip(frames, arrays, strict=True))
 
     def update(q: Approximation) -> Expectation:
         shared = dask.delayed(q, traverse=False)
@@ -59,9 +53,7 @@ def _without_values(data: Dataset) -> Dataset:
 
 
 def _update_piece(template: Joint, data: Dataset, values: list[Any], q: Approximation) -> Expectation:
-    blocks = {
-        name: replace(block, values=v) for (name, block), v in zip(data.blocks.items(), values, strict=True)
-    }
+    blocks = {b.name: replace(b, values=own) for b, own in zip(data.blocks.values(), values, strict=True)}
     return update_labels(template.on(loaded(replace(data, blocks=blocks))), q)
 
 

@@ -16,20 +16,13 @@ type Move = Callable[[np.random.Generator, Joint, State], State]
 
 
 class Assignment(NamedTuple):
-    """The labels' conditional at one value of the parameters.
+    """The labels' conditional at one value of the parameters."""
 
-    Attributes
-    ----------
-    probabilities
-        Samples x clusters.
-    log_density
-        Each sample's log p(x_i | pi, profiles), with its label summed out and without any added terms.
-    data_logp
-        Their sum.
-    """
-
+    #: Samples x clusters.
     probabilities: np.ndarray
+    #: Each sample's log p(x_i | pi, profiles), with its label summed out and without any added terms.
     log_density: np.ndarray
+    #: Their sum.
     data_logp: float
 
 

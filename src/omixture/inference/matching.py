@@ -50,16 +50,9 @@ def _overlaps(labels: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return overlaps
 
 
-@kernel
 def renumber(labels: np.ndarray, orders: np.ndarray) -> np.ndarray:
     """Apply each draw's order to its labels."""
-    renumbered, new = np.empty_like(labels), np.empty(orders.shape[1], labels.dtype)
-    for draw in range(len(labels)):
-        for c in range(len(new)):
-            new[orders[draw, c]] = c
-        for i in range(labels.shape[1]):
-            renumbered[draw, i] = new[labels[draw, i]]
-    return renumbered
+    return np.take_along_axis(orders.argsort(axis=1).astype(labels.dtype), labels, axis=1)
 
 
 def reorder(array: np.ndarray, orders: np.ndarray, dims: tuple) -> np.ndarray:
@@ -78,9 +71,7 @@ def by_size(probabilities: np.ndarray, samples: np.ndarray, classes: np.ndarray)
     def tie_break(c: int) -> str:
         return min(map(str, samples[labels == c])) if sizes[c] and (sizes == sizes[c]).sum() > 1 else ""
 
-    ranked, order = (
-        sorted(range(k), key=lambda c: (classes[c], -sizes[c], tie_break(c), -probabilities[:, c].sum())),
-        np.empty(k, np.intp),
-    )
+    order = np.empty(k, np.intp)
+    ranked = sorted(range(k), key=lambda c: (classes[c], -sizes[c], tie_break(c), -probabilities[:, c].sum()))
     order[np.argsort(classes, kind="stable")] = ranked
     return order

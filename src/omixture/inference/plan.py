@@ -1,9 +1,7 @@
 """Checks a fit's options, and chooses those that were left out."""
 
-from __future__ import annotations
-
-import multiprocessing
 from dataclasses import dataclass
+from multiprocessing import get_all_start_methods, get_start_method
 from typing import Any
 
 import numpy as np
@@ -45,14 +43,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.method is not None and self.method not in METHODS:
             raise InputError(f"`method` must be one of {', '.join(METHODS)}; got {self.method!r}.")
-        for name, least in {
-            "draws": 1,
-            "tune": 0,
-            "chains": 1,
-            "cores": 1,
-            "thin": 1,
-            "random_seed": 0,
-        }.items():
+        for name, least in dict(draws=1, tune=0, chains=1, cores=1, thin=1, random_seed=0).items():  # noqa: C408
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), f"`{name}`", least)
 
@@ -78,8 +69,18 @@ def default_method(joint: Joint) -> str:
     return "cavi" if joint.lazy else "collapsed" if small else "gibbs"
 
 
-def make_plan(joint: Joint, method: str, options: Options) -> Plan:
-    """Fill in the run's length from the model's size."""
+def _method(joint: Joint, method: str | None, extension: Any) -> str:
+    if not (extension and extension.changed):
+        return method or default_method(joint)
+    if method not in (None, *SAMPLERS):
+        raise InputError(f"A model with added terms or hyperpriors needs a sampler, and not {method!r}.")
+    coupled = extension.label_density and not extension.label_density.separable
+    return method or ("gibbs" if coupled else default_method(extension.layout.joint))
+
+
+def make_plan(joint: Joint, options: Options, extension: Any = None) -> Plan:
+    """Fill in the options from the model's size, and from what any `Extension` of it allows."""
+    method = _method(joint, options.method, extension)
     sweep, collapsed = joint.costs
     chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
     if method not in SAMPLERS:
@@ -90,9 +91,8 @@ def make_plan(joint: Joint, method: str, options: Options) -> Plan:
     rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
     cost = sweep + collapsed * rungs
     # A ladder needs time to tune itself, and for its replicas to travel.
-    in_time = int(
-        np.clip(SECONDS / (1.5 * cost), DRAWS // 2 if method == "tempered" else FEWEST_DRAWS, DRAWS)
-    )
+    fewest = DRAWS // 2 if method == "tempered" else FEWEST_DRAWS
+    in_time = int(np.clip(SECONDS / (1.5 * cost), fewest, DRAWS))
     size = chains * bytes_per_draw(joint)
     in_space = int(max(BYTES / size, min(MOST_BYTES / size, CHECKABLE_DRAWS), 10))
     draws = int(options.draws or min(in_time, in_space))
@@ -100,9 +100,7 @@ def make_plan(joint: Joint, method: str, options: Options) -> Plan:
     thin = int(options.thin or (1 if options.draws else spare))
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
-    start_method = (
-        multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    )
+    start_method = get_start_method(allow_none=True) or get_all_start_methods()[0]
     worth_processes = options.cores or cost * thin * (draws + tune) > (0.2 if start_method == "fork" else 5)
     processes = min(cores, chains) if worth_processes else 1
     return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
@@ -129,9 +127,8 @@ def _require(chains: int, draws: int, per_draw: int, working: float) -> None:
     stored = 1.25 * chains * draws * per_draw
     free = psutil.virtual_memory().available
     if stored + working > free:
-        change = (
-            "fewer `draws` (with `thin` to run as long) or `chains`" if stored > working else "method='cavi'"
-        )
+        fewer = "fewer `draws` (with `thin` to run as long) or `chains`"
+        change = fewer if stored > working else "method='cavi'"
         raise InputError(
             f"This fit needs about {(stored + working) / 1e9:,.1f} GB of memory ({stored / 1e9:,.1f} GB for "
             f"{chains} x {draws:,} draws), and {free / 1e9:,.1f} GB is free. Use {change}, or fewer features."

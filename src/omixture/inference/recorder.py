@@ -1,7 +1,5 @@
 """Stores draws as they arrive: relabelled, and in the data's units."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,21 +16,14 @@ STATE_BYTES, FEWEST_STATES, MOST_STATES = 64_000_000, 8, 200
 
 
 class Record(NamedTuple):
-    """One chain's record, with cluster numbers that are consistent within it.
+    """One chain's record, with cluster numbers that are consistent within it."""
 
-    Attributes
-    ----------
-    posterior, statistics
-        Arrays by name, with draws first.
-    probabilities
-        The mean over draws of the labels' conditional probabilities.
-    states
-        Whole states at evenly spaced draws.
-    """
-
+    #: Arrays by name, with draws first.
     posterior: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
+    #: The mean over draws of the labels' conditional probabilities.
     probabilities: np.ndarray
+    #: Whole states at evenly spaced draws.
     states: list[State]
 
 
@@ -52,9 +43,7 @@ def bytes_per_draw(joint: Joint, pointwise: bool = True) -> int:
 
 def state_bytes(joint: Joint) -> int:
     """Return roughly the size of one whole state."""
-    loadings = sum(
-        model.observed.n_features * len(model.coordinates.get("factor", ())) for model in joint.components
-    )
+    loadings = sum(c.observed.n_features * len(c.coordinates.get("factor", ())) for c in joint.components)
     return bytes_per_draw(joint) + 8 * loadings
 
 
@@ -110,41 +99,29 @@ class Recorder:
         for component, values in self.joint.paired(states.profiles):
             variables = component.variables(values)
             for name, dims in component.reported.items():
-                self._store(
-                    self.posterior, f"{component.name}_{name}", reorder(variables[name], orders, dims)
-                )
+                array = reorder(variables[name], orders, dims)
+                self._store(self.posterior, f"{component.name}_{name}", array)
         for name in ("data_logp", "log_density") if assignments else ():
             self._store(self.statistics, name, getattr(assignments, name))
 
+        # What selection has switched off is of no use to a summary.
+        kept = [(v, [name for name in v if not name.endswith(("_own", "_shared"))]) for v in states.profiles]
         for draw in range(-self.stored % self.spacing, len(labels), self.spacing):
-            # What selection has switched off is of no use to a summary.
-            profiles = [
-                {
-                    name: array[draw, ...].copy()
-                    for name, array in values.items()
-                    if not name.endswith(("_own", "_shared"))
-                }
-                for values in states.profiles
-            ]
-            self.states.append(
-                self.joint.reordered(State(labels[draw], {"log_pi": log_pi[draw]}, profiles), orders[draw])
-            )
+            profiles = [{name: values[name][draw, ...].copy() for name in used} for values, used in kept]
+            state = State(labels[draw], {"log_pi": log_pi[draw]}, profiles)
+            self.states.append(self.joint.reordered(state, orders[draw]))
         self.stored += len(labels)  # Last, so that Ctrl-C cannot leave half a batch counted.
 
     def finish(self, others: dict[str, tuple[np.ndarray, tuple[str, ...]]]) -> Record:
         """Return what has been recorded, with other variables' draws, given as they came and with their dimensions."""
-        posterior, statistics = (
-            {name: array[: self.stored] for name, array in arrays.items()}
-            for arrays in (self.posterior, self.statistics)
-        )
-        posterior |= {
-            name: reorder(array, self.orders[: self.stored], dims) for name, (array, dims) in others.items()
-        }
+        posterior = {name: array[: self.stored] for name, array in self.posterior.items()}
+        statistics = {name: array[: self.stored] for name, array in self.statistics.items()}
+        for name, (array, dims) in others.items():
+            posterior[name] = reorder(array[: self.stored], self.orders[: self.stored], dims)
         self.posterior, self.statistics = {}, {}
         mean = self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)
-        return Record(
-            posterior, statistics, mean if self.membership is None else self.membership, self.states
-        )
+        probabilities = mean if self.membership is None else self.membership
+        return Record(posterior, statistics, probabilities, self.states)
 
     def _store(self, arrays: dict[str, np.ndarray], name: str, batch: np.ndarray, dtype: Any = None) -> None:
         if name not in arrays:

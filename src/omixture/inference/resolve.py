@@ -1,7 +1,5 @@
 """Settles everything that the user left to the data: priors, factors and k."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -61,21 +59,16 @@ def resolve(request: Request, client: Any = None) -> Resolved:
         pilot = _build(request, data, labels, int(evidence["chosen"].idxmax()), pilot)
     elif any(family.needs_partition for family in request.families.values()):
         pilot = _build(request, data, Search(pilot).run(rng).labels, request.k, pilot)
-    whole = len(rows) == len(request.data.samples) and not any(
-        is_lazy(b.values) for b in request.data.blocks.values()
-    )
+    lazy = any(is_lazy(block.values) for block in request.data.blocks.values())
+    whole = len(rows) == len(request.data.samples) and not lazy
     return Resolved(pilot if whole else pilot.on(request.data), pilot, rows, evidence)
 
 
-def _build(
-    request: Request, data: Dataset, labels: np.ndarray, k: int, earlier: Joint | None = None
-) -> Joint:
+def _build(request: Request, data: Dataset, labels: np.ndarray, k: int, earlier: Any = None) -> Joint:
     components = []
     for b, (name, block) in enumerate(data.blocks.items()):
-        observed, before = (
-            observe(request.families[name], block, data.samples),
-            earlier and earlier.components[b],
-        )
+        observed = observe(request.families[name], block, data.samples)
+        before = earlier and earlier.components[b]
         if not before:
             observed = observed.resolved(labels)
         elif observed.family.needs_partition:

@@ -1,13 +1,10 @@
 """What surrounds a call of `pm.sample` in a fit: recording, Ctrl-C, workers, and steps for added variables."""
 
-from __future__ import annotations
-
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,18 +72,11 @@ class Run:
         plan, model = self.plan, self.extension.model
         # PyMC spawns one stream for each chain, so skipping the earlier ones gives a chain its own anywhere.
         rng = np.random.default_rng(np.random.SeedSequence(plan.seed, n_children_spawned=self.chains.start))
-        options: dict[str, Any] = {
-            "chains": len(self.chains),
-            "cores": plan.processes,
-            "blas_cores": None,
-            "random_seed": rng,
-        }
-        options |= {"quiet": True, "compute_convergence_checks": False}
+        options: dict[str, Any] = {"chains": len(self.chains), "cores": plan.processes, "random_seed": rng}
+        options |= {"quiet": True, "compute_convergence_checks": False, "blas_cores": None}
         # PyMC's trace needs a variable. The labels take no computing, and `pi` no room.
-        cheapest = (
-            "z" if self.extension.labels_free and self.step.target.n <= 1000 else model.free_RVs[0].name
-        )
-        options["var_names"] = list(self.extension.traced) or [cheapest]
+        short = self.extension.labels_free and self.step.target.n <= 1000
+        options["var_names"] = list(self.extension.traced) or ["z" if short else model.free_RVs[0].name]
         # Given the real model, PyMC would put a dense copy of its data in the result.
         options["idata_kwargs"] = {"model": pm.Model(model=None)}
         with _pymc_lock, using(plan.cores // plan.processes):
@@ -101,9 +91,7 @@ class Run:
                 raise FitError(str(error)) from error
             except (EOFError, ConnectionError) as error:
                 if not self.interrupted:
-                    raise FitError(
-                        "A worker process died, perhaps for lack of memory. Try cores=1."
-                    ) from error
+                    raise FitError("A worker process died, perhaps out of memory. Try cores=1.") from error
 
     def _warm_up(self) -> None:
         """Encode the data and load the kernels before forking, so that no worker repeats either."""
@@ -141,10 +129,7 @@ class Run:
         records, tune = [], self.plan.tune
         for chain, trace in sorted(self.traces.items()):
             if count := self.recorders[chain].stored:
-                traced = {
-                    name: (trace.get_values(name, tune)[:count], dims)
-                    for name, dims in self.extension.traced.items()
-                }
+                traced = {n: (trace.get_values(n, tune), dims) for n, dims in self.extension.traced.items()}
                 records.append(record := self.recorders[chain].finish(traced))
                 for name in sorted(trace.stat_names.intersection(_KEPT)):
                     record.statistics[name] = trace.get_sampler_stats(name, burn=tune)[:count]
@@ -160,18 +145,6 @@ def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
         return []
     view = extension.restricted_to([t for t in extension.terms if t in left or left & extension.parents[t]])
     return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
-
-
-def on_cluster(client: Any, sample: Callable, extension: Extension, plan: Plan, report: Any) -> list[Record]:
-    """Call ``sample(extension, plan, chains, report)`` for each chain on a Dask cluster."""
-    shared, records = client.scatter(extension, broadcast=True, hash=False), []
-    alone = replace(plan, cores=1, processes=1)
-    for task in [
-        client.submit(sample, shared, alone, range(c, c + 1), int, pure=False) for c in range(plan.chains)
-    ]:
-        records += task.result()
-        report(plan.tune + plan.draws)
-    return records
 
 
 def longest(records: list[Record]) -> list[Record]:

@@ -1,9 +1,8 @@
 """A search for the partitions with the most evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -41,14 +40,10 @@ class Search:
         count = max(COMPARED_COMPONENTS, 0 if dimensions else MAX_FACTORS + joint.k + 2)
         components = [model.principal_components(count) for model in joint.components]
         sizes: Sequence[int | None] = dimensions or [None] * len(joint.components)
-        fine = [
-            sketch(m, size) if isinstance(m, Factors) else m
-            for m, size in zip(joint.components, sizes, strict=True)
-        ]
-        coarse = [
-            sketch(m, most=count) if m is f and m.observed.n_features > WIDE else f
-            for m, f in zip(joint.components, fine, strict=True)
-        ]
+        sized = joint.paired(list(sizes))
+        fine = [sketch(c, size) if isinstance(c, Factors) else c for c, size in sized]
+        wide = [c is own and c.observed.n_features > WIDE for c, own in joint.paired(fine)]
+        coarse = [sketch(c, most=count) if is_wide else c for c, is_wide in zip(fine, wide, strict=True)]
         self.fine, self.coarse = replace(joint, components=fine), replace(joint, components=coarse)
         self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
         self.n, self.k = joint.n, joint.k
@@ -63,9 +58,7 @@ class Search:
         self.rank = np.concatenate([np.arange(len(v)) for _, v in components])
         self.block = np.concatenate([np.full(len(v), b) for b, (_, v) in enumerate(components)])
 
-    def run(
-        self, rng: np.random.Generator, seeds: Sequence[np.ndarray] = (), starts: int = STARTS
-    ) -> cavi.Ascent:
+    def run(self, rng: np.random.Generator, seeds: Sequence = (), starts: int = STARTS) -> cavi.Ascent:
         """Return the best ascent found. `seeds` are partitions to try besides the random starts."""
         everyone = np.arange(self.n)
         if self.k == 1:
@@ -86,9 +79,8 @@ class Search:
 
     def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
         # A level that a cluster starts without would be all but barred from it for good.
-        membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * np.bincount(
-            labels, minlength=self.k
-        ) / self.n
+        sizes = np.bincount(labels, minlength=self.k)
+        membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * sizes / self.n
         return cavi.ascend(joint, cavi.begin(joint, membership), iterations=40, tolerance=tolerance)
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
@@ -100,9 +92,7 @@ class Search:
         leading = self.rank < (self.k if kind == 1 else rng.integers(1, MAX_FACTORS + self.k))
         return blocks * leading * self.variances ** (rng.random() / 2)
 
-    def k_means(
-        self, rng: np.random.Generator, members: np.ndarray, k: int, view: np.ndarray | None = None
-    ) -> np.ndarray:
+    def k_means(self, rng: np.random.Generator, members: np.ndarray, k: int, view: Any = None) -> np.ndarray:
         """Run a few rounds of k-means++ on observed components only, so that no cluster is "lacks a block"."""
         points = self.points[members] * (self._random_view(rng) if view is None else view)
         observed = self.observed[members]
@@ -132,15 +122,12 @@ class Search:
         labels[members[self.k_means(rng, members, 2) == 1]] = spare
         return labels
 
-    def _gather(
-        self, rng: np.random.Generator, labels: np.ndarray, spare: int, fit: np.ndarray
-    ) -> np.ndarray:
+    def _gather(self, rng: np.random.Generator, labels: np.ndarray, spare: int, fit: Any) -> np.ndarray:
         """Start a cluster from a badly fitted sample and its neighbours. Splits rarely find a small one."""
         seed = np.argsort(fit)[int(self.n ** rng.random()) - 1]
         shared = self.observed * self.observed[seed]
-        distances = (((self.points - self.points[seed]) ** 2 * shared).sum(axis=1) + 2) / (
-            shared.sum(axis=1) + 1
-        )
+        squares = ((self.points - self.points[seed]) ** 2 * shared).sum(axis=1)
+        distances = (squares + 2) / (shared.sum(axis=1) + 1)
         size = int(3 * max(self.n / self.k / 3, 1) ** rng.random())
         labels[np.argsort(distances)[:size]] = spare
         return labels
@@ -155,9 +142,8 @@ class Search:
         labels = np.where(best == spare, second, best)
         if rng.random() < 0.5:
             return self.split(rng, labels, spare)
-        return self._gather(
-            rng, labels, spare, weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
-        )
+        fit = weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
+        return self._gather(rng, labels, spare, fit)
 
 
 def _score(ascent: cavi.Ascent) -> float:

@@ -1,7 +1,5 @@
 """A small stand-in for a block, on which many starts can be tried."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, override

@@ -36,9 +36,7 @@ def checked_init(init: Any, samples: pd.Index, k: int | None) -> str | np.ndarra
     """Return ``"search"``, ``"random"``, or the given labels as cluster numbers."""
     if isinstance(init, str) or np.ndim(init) != 1:
         if not isinstance(init, str) or init not in ("search", "random"):
-            raise InputError(
-                f"`init` must be 'search', 'random', or one label for each sample; got {init!r:.60}."
-            )
+            raise InputError(f"`init` must be 'search', 'random' or each sample's label; got {init!r:.60}.")
         return init
     by_id = isinstance(init, pd.Series) and init.index.is_unique and not init.index.equals(samples)
     labels = pd.Series(init.rename(index=str).reindex(samples.astype(str)) if by_id else init)
@@ -55,21 +53,14 @@ def checked_init(init: Any, samples: pd.Index, k: int | None) -> str | np.ndarra
 
 @dataclass(eq=False)
 class Start:
-    """Makes starting points. Each call is independent of the others.
+    """Makes starting points. Each call is independent of the others."""
 
-    Attributes
-    ----------
-    joint
-        The whole model.
-    pilot, rows
-        The same model on a subset of the samples, and their positions.
-    init
-        ``"search"``, ``"random"``, or labels.
-    """
-
+    #: The whole model.
     joint: Joint
+    #: The same model on a subset of the samples, and their positions.
     pilot: Joint
     rows: np.ndarray
+    #: ``"search"``, ``"random"``, or labels.
     init: str | np.ndarray = "search"
     search: Search | None = field(default=None, init=False)
 
@@ -81,7 +72,7 @@ class Start:
     def of(cls, declaration: Any, joint: Joint, init: Any) -> Start:
         """Start a declared model, whose `joint` has other data if `pm.observe` replaced them."""
         pilot = declaration.pilot if joint is declaration.joint else joint.take(declaration.rows)
-        return cls(joint, pilot, declaration.rows, init)
+        return cls(joint, pilot, declaration.rows, "search" if init is None else init)
 
     def at(self, rng: np.random.Generator, labels: np.ndarray) -> State:
         """Return a state that has these labels."""
@@ -107,16 +98,10 @@ class Start:
             return np.eye(self.joint.k)[labels[self.rows]]
         # No feature is relevant to random labels, and with none selected the labels stay random for
         # good. So they first take a few steps with every feature in.
-        components = [
-            replace(c, select=False) if isinstance(c, Profiles) else c for c in self.pilot.components
-        ]
-        plain, random = (
-            replace(self.pilot, components=components),
-            rng.integers(self.joint.k, size=self.pilot.n),
-        )
-        return cavi.ascend(
-            plain, cavi.begin(plain, np.eye(plain.k)[random]), iterations=25, tolerance=-np.inf
-        ).membership
+        every = [replace(c, select=False) if isinstance(c, Profiles) else c for c in self.pilot.components]
+        plain = replace(self.pilot, components=every)
+        random = np.eye(plain.k)[rng.integers(plain.k, size=plain.n)]
+        return cavi.ascend(plain, cavi.begin(plain, random), iterations=25, tolerance=-np.inf).membership
 
     def approximation(self, rng: np.random.Generator) -> cavi.Approximation:
         """Fit the parameters to a starting partition of the pilot samples."""

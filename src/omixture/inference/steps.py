@@ -1,9 +1,6 @@
 """The PyMC step methods: thin adapters over `gibbs.py`, `collapsed.py` and `tempering.py`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from collections.abc import Iterable
 from typing import Any, Self, override
 
 import numpy as np
@@ -12,14 +9,17 @@ from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_value_vars_from_user_vars
 
 from omixture.errors import FitError, InputError, whole_number
-from omixture.inference import collapsed, gibbs, sampled_models, tempering
+from omixture.inference import collapsed, gibbs, tempering
 from omixture.inference.chain import Chain
+from omixture.inference.sampled_models import STATISTIC, remember
 from omixture.inference.start import Start, checked_init
 from omixture.model.extension import Extension, extension_of
 from omixture.model.joint import State
 from omixture.model.points import Point
 
 type Result = tuple[Point, list[dict[str, Any]]]
+
+_STATISTICS: dict[str, Any] = {"data_logp": (np.float64, []), STATISTIC: (np.int64, [])}
 
 
 class Statistics(dict):
@@ -49,10 +49,8 @@ class MixtureStep(BlockedStep):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lists": [[None] * len(variables) for variables in self._lists]}
 
-    def __init__(
-        self, extension: Extension, groups: Iterable[int], labels: bool, rng: Any, init: Any = None
-    ) -> None:
-        model, self.groups = extension.model, list(groups)
+    def __init__(self, extension: Extension, groups: list[int], labels: bool, rng: Any, init: Any) -> None:
+        model, self.groups = extension.model, groups
         if obstacle := next(filter(None, (extension.obstacles[group] for group in self.groups)), None):
             raise InputError(
                 f"{type(self).__name__} cannot sample this model: {obstacle}, so the conjugate conditional is no "
@@ -60,21 +58,15 @@ class MixtureStep(BlockedStep):
             )
         self.layout, self.declared, self.target = extension.layout, extension.declared, extension.target
         names = {slot.name for group in self.groups for slot in self.layout.groups[group].values()}
-        self.vars = [
-            value for value in model.value_vars if value.name in names or (labels and value.name == "z")
-        ]
+        self.vars = [v for v in model.value_vars if v.name in names or (labels and v.name == "z")]
         self.added = extension.label_density
         self.init = None if init is None else checked_init(init, self.target.samples, self.target.k)
-        self.start = Start.of(
-            extension.declaration, self.declared.joint, "search" if init is None else self.init
-        )
+        self.start = Start.of(extension.declaration, self.declared.joint, self.init)
         # The model's own live lists, so that what is added after this step was made can be noticed.
         self._lists = (model.free_RVs, model.observed_RVs, model.potentials, model.deterministics)
-        self._lengths, self._changed = (
-            list(map(len, self._lists)),
-            extension.changed or any(self.target.allocation.classes),
-        )
-        self._key = sampled_models.remember(model, self._changed)
+        self._lengths = list(map(len, self._lists))
+        self._changed = extension.changed or any(self.target.allocation.classes)
+        self._key = remember(model, self._changed)
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]
         self.setup_chain(np.random.default_rng(rng), tune=0, draws=0)
 
@@ -82,14 +74,10 @@ class MixtureStep(BlockedStep):
         """Forget the previous chain: one instance may serve several in turn."""
         lengths = list(map(len, self._lists))
         if lengths[:3] != self._lengths[:3]:
-            raise InputError(
-                f"Terms were added to the model after {type(self).__name__} was made. Make the steps last."
-            )
+            raise InputError("Terms were added to the model after its steps were made. Make the steps last.")
         self.rng, self.tune, self._starting = rng, tune > 0, tune > 0 or self.init is not None
-        self.chain, self._model_key = (
-            Chain(rng, self.target.fresh()),
-            self._key * (self._changed or lengths != self._lengths),
-        )
+        self.chain = Chain(rng, self.target.fresh())
+        self._model_key = self._key if self._changed or lengths != self._lengths else 0
 
     def step(self, point: Point) -> Result:
         """Return the next point and its statistics."""
@@ -116,9 +104,7 @@ class MixtureStep(BlockedStep):
     def _read(self, point: Point) -> State:
         state = self.layout.read(self.layout.completed(point))
         if "z" not in point:
-            state.prevalence["offsets"] = np.where(
-                state.labels[:, None] == np.arange(self.target.k), 0.0, -np.inf
-            )
+            state.prevalence["offsets"] = np.where(np.eye(self.target.k)[state.labels], 0.0, -np.inf)
         elif self.added and self.added.separable:
             state.prevalence["offsets"] = self.added.offsets(point)
         return state
@@ -130,12 +116,10 @@ class MixtureStep(BlockedStep):
         point = self.layout.write(point, after)
         if self.added.separable:
             # Agreement at the old and the new labels makes the Metropolis-Hastings ratio one.
-            if all(self.added.agrees(point, after.prevalence["offsets"], s.labels) for s in (before, after)):
+            if self.added.agrees(point, after.prevalence["offsets"], before.labels, after.labels):
                 return after
             if self.chain.move:
-                raise FitError(
-                    "An added term turns out to tie several labels together. Use the plain Gibbs sampler."
-                )
+                raise FitError("An added term turns out to tie labels together. Use method='gibbs'.")
             self.added.separable = False
         prevalence = {name: value for name, value in after.prevalence.items() if name != "offsets"}
         log_weights = prevalence["log_pi"] + self.chain.joint.log_likelihood(after.profiles)
@@ -143,13 +127,10 @@ class MixtureStep(BlockedStep):
         return after._replace(labels=labels, prevalence=prevalence)
 
     def _statistics(self, assignment: gibbs.Assignment, labels: np.ndarray) -> Statistics:
-        statistics = Statistics(
-            {"data_logp": assignment.data_logp, sampled_models.STATISTIC: self._model_key}
-        )
-        in_turn = self.added and not self.added.separable
-        statistics.assignment = (
-            assignment._replace(probabilities=np.eye(self.target.k)[labels]) if in_turn else assignment
-        )
+        if self.added and not self.added.separable:  # No label then has a conditional of its own.
+            assignment = assignment._replace(probabilities=np.eye(self.target.k)[labels])
+        statistics = Statistics({"data_logp": assignment.data_logp, STATISTIC: self._model_key})
+        statistics.assignment = assignment
         return statistics
 
 
@@ -169,7 +150,7 @@ class PrevalenceStep(MixtureStep):
     name = "prevalence"
 
     def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
-        super().__init__(extension_of(model), [0], False, rng)
+        super().__init__(extension_of(model), [0], False, rng, None)
 
     @override
     def advance(self, point: Point) -> Result:
@@ -195,13 +176,12 @@ class ProfileStep(MixtureStep):
 
     def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
         model = (extension := extension_of(model)).model
-        wanted = {
-            v.name for v in (model.value_vars if vars is None else get_value_vars_from_user_vars(vars, model))
-        }
+        given = model.value_vars if vars is None else get_value_vars_from_user_vars(vars, model)
+        wanted = {value.name for value in given}
         slots = enumerate(extension.declared.groups)
         if not (groups := [g for g, own in slots if g and any(slot.name in wanted for slot in own.values())]):
             raise InputError("None of the variables given to ProfileStep is a block's profile.")
-        super().__init__(extension, groups, False, rng)
+        super().__init__(extension, groups, False, rng, None)
 
     @override
     def advance(self, point: Point) -> Result:
@@ -225,12 +205,12 @@ class LabelStep(MixtureStep):
     """
 
     name = "label"
-    stats_dtypes_shapes = {"data_logp": (np.float64, []), sampled_models.STATISTIC: (np.int64, [])}
+    stats_dtypes_shapes = _STATISTICS
 
     def __init__(self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None) -> None:
         if not (extension := extension_of(model)).labels_free:
             raise InputError("LabelStep has nothing to draw: `z` is not a free variable of this model.")
-        super().__init__(extension, [], True, rng)
+        super().__init__(extension, [], True, rng, None)
 
     @override
     def advance(self, point: Point) -> Result:
@@ -277,11 +257,9 @@ class GibbsStep(MixtureStep):
     """
 
     name = "gibbs"
-    stats_dtypes_shapes = LabelStep.stats_dtypes_shapes
+    stats_dtypes_shapes = _STATISTICS
 
-    def __init__(
-        self, *, model: pm.Model | None = None, thin: int = 1, init: Any = None, rng: Any = None
-    ) -> None:
+    def __init__(self, *, model: Any = None, thin: int = 1, init: Any = None, rng: Any = None) -> None:
         extension, self.thin = extension_of(model), whole_number(thin, "`thin`", 1)
         conjugate = [group for group, obstacle in enumerate(extension.obstacles) if not obstacle]
         super().__init__(extension, conjugate, True, rng, init)
@@ -339,10 +317,7 @@ class TemperedStep(GibbsStep):
     """
 
     name = "tempered"
-    stats_dtypes_shapes = GibbsStep.stats_dtypes_shapes | {
-        "swap_rate": (np.float64, []),
-        "round_trips": (np.int64, []),
-    }
+    stats_dtypes_shapes = _STATISTICS | {"swap_rate": (np.float64, []), "round_trips": (np.int64, [])}
 
     def __init__(self, *, rungs: int = tempering.RUNGS, **options: Any) -> None:
         self.rungs = whole_number(rungs, "`rungs`", 2)

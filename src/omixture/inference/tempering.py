@@ -79,20 +79,15 @@ class Ladder:
 
     def _receive(self, joint: Joint, state: State) -> None:
         """Put the chain's state on the first rung or, during warm-up, share parts of it among all."""
+        own = [self.exploring and component.collapsible for component in joint.components]
         if not self.replicas:
-            neutral = [
-                c.label_free(v) if c.collapsible and self.exploring else v
-                for c, v in joint.paired(state.profiles)
-            ]
+            pairs = enumerate(joint.paired(state.profiles))
+            neutral = [component.label_free(values) if own[b] else values for b, (component, values) in pairs]
             self.replicas = [Replica(state._replace(profiles=neutral)) for _ in self.powers]
         if not self.exploring:
             self.replicas[0].state = state
         for replica in self.replicas if self.sweeps < self.warm_up else []:
-            kept = [self.exploring and component.collapsible for component in joint.components]
-            profiles = [
-                own if keep else new
-                for keep, own, new in zip(kept, replica.state.profiles, state.profiles, strict=True)
-            ]
+            profiles = [replica.state.profiles[b] if own[b] else new for b, new in enumerate(state.profiles)]
             replica.state = state._replace(labels=replica.state.labels, profiles=profiles)
 
     def _swap(self, rng: np.random.Generator, evidence: np.ndarray) -> np.ndarray:

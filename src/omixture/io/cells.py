@@ -1,7 +1,5 @@
 """What each cell of a dense table is: a number, a yes or no, other text, or missing."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -23,9 +21,7 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 def blank_missing(text: pa.Array) -> pa.Array:
     """Turn every spelling of a missing value in stripped text into null."""
     # Listing the cases is cheaper than making a lower-case copy of a large table.
-    cases = {
-        "".join(letters) for word in MISSING for letters in product(*zip(word, word.upper(), strict=True))
-    }
+    cases = {"".join(case) for word in MISSING for case in product(*zip(word, word.upper(), strict=True))}
     missing = pc.is_in(text, pa.array(cases, text.type))
     return pc.if_else(missing, None, text) if missing.true_count else text
 
@@ -47,26 +43,18 @@ def level_key(level: str) -> str:
 
 @dataclass(eq=False)
 class Cells:
-    """A dense table's cells.
+    """A dense table's cells."""
 
-    Attributes
-    ----------
-    numbers
-        Every cell as a float: 0 or 1 for a no or yes, NaN for other text and missing cells.
-    words, codes
-        The cells of column ``j``, unless its dtype is numeric, are ``words[codes[j]]``; -1 is missing.
-    has_number, has_flag, has_text
-        Per column, whether such a cell is among its words.
-    categories
-        The order of levels in each pandas category column.
-    """
-
+    #: Every cell as a float: 0 or 1 for a no or yes, NaN for other text and missing cells.
     numbers: np.ndarray
+    #: Per column, whether such a cell is among its words.
     has_number: np.ndarray
     has_flag: np.ndarray
     has_text: np.ndarray
+    #: The cells of column ``j``, unless its dtype is numeric, are ``words[codes[j]]``; -1 is missing.
     words: list[str] = field(default_factory=list)
     codes: dict[int, np.ndarray] = field(default_factory=dict)
+    #: The order of levels in each pandas category column.
     categories: dict[int, list[str]] = field(default_factory=dict)
 
     def text_rows(self, column: int) -> np.ndarray:

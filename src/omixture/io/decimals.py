@@ -1,7 +1,5 @@
 """Telling decimal commas from thousands separators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Splitting a text file into rows of cells."""
 
-from __future__ import annotations
-
 import csv
 from collections import Counter
 from collections.abc import Iterator

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from omixture.errors import InputError
 
+type FilePath = str | os.PathLike[str]
 
-def check_writable(path: str | os.PathLike[str], overwrite: bool) -> Path:
+
+def check_writable(path: FilePath, overwrite: bool) -> Path:
     """Refuse a path that exists, unless asked to overwrite it, or whose folder cannot be written to."""
     path = Path(path).expanduser()
     if path.is_dir():
@@ -24,7 +26,7 @@ def check_writable(path: str | os.PathLike[str], overwrite: bool) -> Path:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
+def replacing(path: FilePath, overwrite: bool) -> Iterator[Path]:
     """Give a temporary path, and move it into place if the block finishes."""
     path = check_writable(path, overwrite)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".omixture-") as folder:

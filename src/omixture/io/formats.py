@@ -1,7 +1,5 @@
 """One loader per file format, each giving the tables that a file holds."""
 
-from __future__ import annotations
-
 import importlib
 import re
 from pathlib import Path
@@ -21,20 +19,8 @@ EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat")
 KNOWN = (*TEXT, *EXCEL, *PARQUET, ".h5ad", ".h5mu")
-UNREAD = (
-    ".pkl",
-    ".pickle",
-    ".rds",
-    ".rda",
-    ".rdata",
-    ".npy",
-    ".npz",
-    ".mtx",
-    ".h5",
-    ".loom",
-    ".json",
-    ".zip",
-)
+_OBJECTS = (".pkl", ".pickle", ".rds", ".rda", ".rdata")
+UNREAD = (*_OBJECTS, ".npy", ".npz", ".mtx", ".h5", ".loom", ".json", ".zip")
 DEFAULT_SHEET = re.compile(r"(sheet|tabelle|feuil|hoja|foglio|blad) ?\d*", re.IGNORECASE)
 
 
@@ -76,9 +62,8 @@ def load(path: Path, encoding: str, decimal: str | None) -> list[Sheet]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each library has its own exceptions for a damaged file
-        raise InputError(
-            f"{path} could not be read: {error}. Check that it is complete and that its extension is right."
-        ) from error
+        remedy = "Check that it is complete and that its extension is right."
+        raise InputError(f"{path} could not be read: {error}. {remedy}") from error
     return [find_table(Grid(str(path), rows), delimiter, decimal)]
 
 

@@ -1,7 +1,5 @@
 """Finding the header, the IDs and the values among the rows of a text file or worksheet."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
@@ -157,9 +155,8 @@ def _reads_as_header(grid: Grid, row: int, used: np.ndarray) -> bool:
     if not np.isnan(to_numbers(pc.replace_substring(cells, ",", "."))).all():
         return False
     below = np.arange(row + 1, min(row + 200, len(grid.rows)))
-    return not any(
-        name in grid.column(below, j) for name, j in zip(names[:20], used[1:].tolist(), strict=False)
-    )
+    pairs = zip(names[:20], used[1:].tolist(), strict=False)
+    return not any(name in grid.column(below, j) for name, j in pairs)
 
 
 def _check_widths(grid: Grid, header: int, body: np.ndarray, used: np.ndarray, names: list[str]) -> None:
@@ -197,19 +194,15 @@ def _other_id_column(grid: Grid, body: np.ndarray, used: np.ndarray, names: list
     return None
 
 
-def _check_names(
-    grid: Grid, header: int, body: np.ndarray, corner: str, ids: list[str], columns: list[str]
-) -> None:
+def _check_names(grid: Grid, header: int, body: np.ndarray, corner: str, ids: list, columns: list) -> None:
     if "" in ids:
-        raise grid.refuse(
-            body[ids.index("")], "the row has no ID in its first column. Add one, or remove it."
-        )
+        row = body[ids.index("")]
+        raise grid.refuse(row, "the row has no ID in its first column. Add one, or remove it.")
     if corner in ids and grid.rows[again := body[ids.index(corner)]].equals(grid.rows[header]):
         raise grid.refuse(again, "the header is repeated here. Remove the repeat.")
     if _are_values(ids):
-        raise grid.refuse(
-            body[0], f"the first column holds values such as {ids[0]}, not IDs. Add a first column of IDs."
-        )
+        problem = f"the first column holds values such as {ids[0]}, not IDs. Add a first column of IDs."
+        raise grid.refuse(body[0], problem)
     if _are_values(columns, header=True):
         raise grid.refuse(header, f"the first row holds values such as {columns[0]}. Add a header of names.")
 

@@ -1,7 +1,5 @@
 """Deciding whether each file has its samples in rows or in columns."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -32,6 +30,8 @@ FEATURE_CORNER = re.compile(
 )
 # Beyond this many rows, genes are as likely as samples, and a wrong guess is too costly to make.
 MOST_ROWS_ASSUMED = 10_000
+#: By file: the names of its rows, and of its columns.
+type Axes = Mapping[str, tuple[set[str], set[str]]]
 
 
 @dataclass(frozen=True)
@@ -82,18 +82,14 @@ def _clear_winner(scores: list[float]) -> int | None:
     return scores.index(best) if best > 4 * second else None
 
 
-def _by_settled_samples(
-    pending: list[str], axes: Mapping[str, tuple[set[str], set[str]]], samples: Mapping[str, set[str]]
-) -> dict[str, Choice]:
+def _by_settled_samples(pending: list[str], axes: Axes, samples: Mapping[str, set[str]]) -> dict[str, Choice]:
     for name, other in product(pending, samples):
         if (axis := _clear_winner([_overlap(names, samples[other]) for names in axes[name]])) is not None:
             return {name: Choice(axis, f"they match the IDs in {other}")}
     return {}
 
 
-def _by_shared_names(
-    pending: list[str], axes: Mapping[str, tuple[set[str], set[str]]], sheets: Mapping[str, Sheet]
-) -> dict[str, Choice]:
+def _by_shared_names(pending: list[str], axes: Axes, sheets: Mapping[str, Sheet]) -> dict[str, Choice]:
     for a, b in combinations(pending, 2):
         best = _clear_winner([_overlap(x, y) for x, y in product(axes[a], axes[b])])
         if best is None:
@@ -101,10 +97,8 @@ def _by_shared_names(
         first, second = divmod(best, 2)
         # Two files can share their genes while a difference in spelling hides their shared samples.
         if not (_unlikely(sheets[a], first) and _unlikely(sheets[b], second)):
-            return {
-                a: Choice(first, f"they match the IDs in {b}"),
-                b: Choice(second, f"they match the IDs in {a}"),
-            }
+            reason = "they match the IDs in"
+            return {a: Choice(first, f"{reason} {b}"), b: Choice(second, f"{reason} {a}")}
     return {}
 
 

@@ -1,7 +1,5 @@
 """Reading omics files into named tables with samples in rows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -11,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from omixture.errors import InputError
+from omixture.io.files import FilePath
 from omixture.io.formats import load, split_name
 from omixture.io.orientation import Choice, option, settle
 from omixture.io.sheets import Sheet, check_distinct, samples_in_rows
 from omixture.io.tables import count, some
 
-type FilePath = str | os.PathLike[str]
 type Paths = FilePath | Iterable[FilePath] | Mapping[str, FilePath]
 Orientation = Literal["samples", "features"]
 ORIENTATIONS = ("samples", "features")
@@ -36,9 +34,7 @@ class Tables(dict[str, Any]):
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        shapes = ", ".join(
-            f"{name!r}: {' x '.join(map(str, np.shape(table)))}" for name, table in self.items()
-        )
+        shapes = ", ".join(f"{name!r}: {' x '.join(map(str, np.shape(self[name])))}" for name in self)
         return "\n".join([f"Tables({{{shapes}}})", *self.notes])
 
 
@@ -127,10 +123,8 @@ def open_sheets(paths: Paths, encoding: str = ENCODING, decimal: str | None = No
     if isinstance(paths, Mapping):
         named = list(paths.items())
     else:
-        named = [
-            (None, path)
-            for path in (paths if isinstance(paths, Iterable) and not is_path(paths) else [paths])
-        ]
+        listed = paths if isinstance(paths, Iterable) and not is_path(paths) else [paths]
+        named = [(None, path) for path in listed]
     if not named or not all(is_path(path) for _, path in named):
         raise InputError("Give a file's path, a list of paths, or a mapping such as {'rna': 'rna.csv'}.")
 
@@ -175,10 +169,8 @@ def orient(
         examples = some(table.index[:2]) + ", ..." * (n > 2)
         # Notes go into reports and saved fits, which get shared. The folder's name should not.
         file = Path(sheet.place).name
-        note = (
-            f"{name}: {count(n, 'sample')} ({examples}) and {count(p, 'feature')} from {file}; "
-            f"samples in {('rows', 'columns')[choice.axis]} ({choice.reason})."
-        )
+        note = f"{name}: {count(n, 'sample')} ({examples}) and {count(p, 'feature')} from {file}; "
+        note += f"samples in {('rows', 'columns')[choice.axis]} ({choice.reason})."
         if choice.reason.startswith("assumed"):
             note += f" If that is wrong, set {option(name, ORIENTATIONS[1 - choice.axis])}."
         tables[name] = table
@@ -196,8 +188,7 @@ def _given(sheets: dict[str, Sheet], orientation: str | Mapping[str, str] | None
         if rows not in ORIENTATIONS:
             raise InputError(f"The orientation says what rows are: 'samples' or 'features', not {rows!r}.")
         if sheets[name].oriented and rows == "features":
-            raise InputError(
-                f"{sheets[name].place} has samples in rows by definition. Pass its AnnData's .T."
-            )
+            place = sheets[name].place
+            raise InputError(f"{place} has samples in rows by definition. Pass its AnnData's .T.")
         choices[name] = Choice(ORIENTATIONS.index(rows), "as set")
     return choices

@@ -1,7 +1,5 @@
 """A table as a file holds it, and turning it so that samples are in rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,26 +21,17 @@ SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 @dataclass(eq=False)
 class Sheet:
-    """One table of a file.
+    """One table of a file."""
 
-    Attributes
-    ----------
-    place
-        The file, and the sheet within it, for messages.
-    table
-        A DataFrame, or a `LabelledMatrix` if `oriented`.
-    name
-        Its name within a file that can hold several.
-    lines
-        Each row's line in the file, if it has lines.
-    oriented
-        Whether the format itself says that samples are in rows.
-    """
-
+    #: The file, and the sheet within it, for messages.
     place: str
+    #: A DataFrame, or a `LabelledMatrix` if `oriented`.
     table: Any
+    #: Its name within a file that can hold several.
     name: str | None = None
+    #: Each row's line in the file, if it has lines.
     lines: np.ndarray | None = None
+    #: Whether the format itself says that samples are in rows.
     oriented: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -60,9 +49,8 @@ def typed_frame(text: pa.Array, index: pd.Index, columns: pd.Index) -> pd.DataFr
     frame = pd.DataFrame(numbers, copy=False)
     if worded.size:
         cells = pd.array(text.take((worded[:, None] + p * np.arange(n)).ravel()), dtype="str")
-        texts = pd.DataFrame(
-            {j: cells[i * n : (i + 1) * n] for i, j in enumerate(worded.tolist())}, copy=False
-        )
+        by_column = {j: cells[i * n : (i + 1) * n] for i, j in enumerate(worded.tolist())}
+        texts = pd.DataFrame(by_column, copy=False)
         frame = pd.concat([frame.drop(columns=worded), texts], axis=1).sort_index(axis=1)
     frame.index, frame.columns = index, columns
     return frame

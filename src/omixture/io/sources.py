@@ -1,7 +1,5 @@
 """Turning whatever was passed as data into named tables."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -21,9 +19,7 @@ def gather(data: Any, features: Mapping[str, Collection[str]] | None = None) -> 
     elif isinstance(data, Mapping):
         paths = {name: value for name, value in data.items() if is_path(value)}
     elif isinstance(data, list | tuple) and getattr(data[0], "ndim", 0) == 2:
-        raise InputError(
-            "A list of tables has no names. Give a mapping, as in {'rna': rna, 'protein': protein}."
-        )
+        raise InputError("A list of tables has no names. Give a mapping, as in {'rna': rna, 'cnv': cnv}.")
     else:
         data = {next(iter(features)) if features and len(features) == 1 else "data": data}
     if not data and not paths:
@@ -39,7 +35,5 @@ def gather(data: Any, features: Mapping[str, Collection[str]] | None = None) -> 
         order = {str(name): i for i, name in enumerate(data)}
         tables.sort(key=lambda table: order.get(table.name, len(order)))
     if len({table.name for table in tables}) < len(tables):
-        raise InputError(
-            f"Two tables have the same name, among {[table.name for table in tables]}. Rename one."
-        )
+        raise InputError(f"Two tables have the same name, among {[t.name for t in tables]}. Rename one.")
     return tables, notes + [note for table in tables for note in table.notes]

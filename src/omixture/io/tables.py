@@ -1,7 +1,5 @@
 """One labelled form for every kind of table that users hold."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -52,10 +50,8 @@ class Table:
 
     def refuse(self, row: int, column: int, problem: str, block: str | None = None) -> InputError:
         """Make the error for one bad cell."""
-        return InputError(
-            f"Block {block or self.name!r}, sample {str(self.ids[row])!r}, "
-            f"feature {self.features[column]!r}: {problem}"
-        )
+        cell = f"sample {str(self.ids[row])!r}, feature {self.features[column]!r}"
+        return InputError(f"Block {block or self.name!r}, {cell}: {problem}")
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

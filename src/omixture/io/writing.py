@@ -1,7 +1,5 @@
 """Storing a clustering in an AnnData or MuData."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

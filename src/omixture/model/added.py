@@ -30,21 +30,15 @@ class LabelTerms:
     def __init__(self, extension: Extension) -> None:
         joint, rng = extension.declared.joint, np.random.default_rng(0)
         self.n, self.k = joint.n, joint.k
-        entries = [
-            _unsummed(logp).ravel() for logp in extension.restricted_to(extension.label_terms).logp(sum=False)
-        ]
+        logps = extension.restricted_to(extension.label_terms).logp(sum=False)
+        entries = [_unsummed(logp).ravel() for logp in logps]
         self._entries, points = extension.compiled(entries), random_points(extension, rng, 3)
         found = np.bitwise_or.reduce([self._owners(point) for point in points])
         # An entry that no label moves may be anyone's, so it goes by its place, to name the right sample in an error.
-        places = np.concatenate(
-            [np.arange(len(term)) * self.n // len(term) for term in self._entries(points[0])]
-        )
+        places = np.hstack([np.arange(len(term)) * self.n // len(term) for term in self._entries(points[0])])
         self.owners = np.where(found, np.minimum(found, self.n) - 1, places)
-        self.separable = all(
-            self.agrees(point, offsets, rng.choice(self.k, self.n, p=rng.dirichlet(np.ones(self.k))))
-            for point, offsets in zip(points, map(self.offsets, points), strict=True)
-            for _ in range(10)
-        )
+        trials = [rng.choice(self.k, self.n, p=rng.dirichlet(np.ones(self.k))) for _ in range(10)]
+        self.separable = all(self.agrees(point, self.offsets(point), *trials) for point in points)
 
     def entries(self, point: Point, labels: np.ndarray) -> np.ndarray:
         """Evaluate the terms at these labels. What is undefined counts as impossible."""
@@ -57,9 +51,8 @@ class LabelTerms:
         for c in range(self.k - 1):
             unmoved = self.entries(point, np.full(self.n, c))
             for digit in range(self.n.bit_length()):
-                owners |= (
-                    self.entries(point, c + (np.arange(1, self.n + 1) >> digit & 1)) != unmoved
-                ) << digit
+                moved = self.entries(point, c + (np.arange(1, self.n + 1) >> digit & 1))
+                owners |= (moved != unmoved) << digit
         return owners
 
     def _by_sample(self, point: Point, labels: np.ndarray) -> np.ndarray:
@@ -69,11 +62,10 @@ class LabelTerms:
         """Return each sample's log weight for each cluster."""
         return np.column_stack([self._by_sample(point, np.full(self.n, c)) for c in range(self.k)])
 
-    def agrees(self, point: Point, offsets: np.ndarray, labels: np.ndarray) -> bool:
-        """Say whether the offsets give the terms' true density at these labels."""
-        return np.allclose(
-            self._by_sample(point, labels), offsets[np.arange(self.n), labels], rtol=1e-10, atol=1e-10
-        )
+    def agrees(self, point: Point, offsets: np.ndarray, *labels: np.ndarray) -> bool:
+        """Say whether the offsets give the terms' true density at each of these labellings."""
+        actual, tabled = [self._by_sample(point, z) for z in labels], offsets[np.arange(self.n), labels]
+        return np.allclose(actual, tabled, rtol=1e-10, atol=1e-10)
 
     def draw_in_turn(
         self, rng: np.random.Generator, point: Point, labels: np.ndarray, log_weights: np.ndarray
@@ -89,9 +81,7 @@ class LabelTerms:
             # A start may break a constraint on other samples. From a valid state the least is zero.
             labels[i] = rng.choice(self.k, p=softmax(np.where(broken == broken.min(), own, -np.inf)))
         if broken.min():
-            raise FitError(
-                "No labels were found that the added terms allow. Start from some, with `init` or `initvals`."
-            )
+            raise FitError("No labels were found that the added terms allow. Give some as `init`.")
         return labels
 
 

@@ -1,7 +1,5 @@
 """The prior of the labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, override
 

@@ -106,23 +106,15 @@ class Unknown(NamedTuple):
 
 @dataclass(eq=False)
 class BlockComponent(Component):
-    """A component of one block, which can also be declared in PyMC, started and summarised.
+    """A component of one block, which can also be declared in PyMC, started and summarised."""
 
-    Attributes
-    ----------
-    observed
-        The block and its family.
-    k
-        The number of clusters.
-    weight
-        The power to which the likelihood is raised.
-    select
-        Whether a feature may be the same in every cluster.
-    """
-
+    #: The block and its family.
     observed: Observation
+    #: The number of clusters.
     k: int
+    #: The power to which the likelihood is raised.
     weight: float = 1.0
+    #: Whether a feature may be the same in every cluster.
     select: bool = False
     #: Principal components, by how many were asked for. Copies that keep the data share them.
     found: list[tuple[int, np.ndarray, np.ndarray]] = field(default_factory=list, repr=False)
@@ -166,9 +158,8 @@ class BlockComponent(Component):
     @cached_property
     def selection(self) -> EveryFeature:
         """The prior on which features take part."""
-        return (Selection if self.select else EveryFeature)(
-            {name: self.unknowns[name] for name in self.switched}
-        )
+        switched = {name: self.unknowns[name] for name in self.switched}
+        return Selection(switched) if self.select else EveryFeature(switched)
 
     def on(self, observed: Observation) -> Self:
         """Apply the same model to other data."""
@@ -197,9 +188,7 @@ class BlockComponent(Component):
         if values.shape[1]:
             row_of[design.rows] = np.arange(len(design.rows))
         prior, totals, shared = (np.array(array, dtype=float, order="C") for array in arrays)
-        term = Term(
-            values, design.exposure, row_of, prior, totals, shared, float(self.weight), design.complete
-        )
+        term = Term(values, design.exposure, row_of, prior, totals, shared, self.weight, design.complete)
         return (term, *as_pointers(move, predict))
 
     # The search for a start, and the length of a default run
@@ -212,9 +201,8 @@ class BlockComponent(Component):
         return scores[:, :count], variances[:count]
 
     def _find_principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return principal_components(
-            standardised(self.family.embed(self.observed.working, self.observed.ids)), count
-        )
+        columns = self.family.embed(self.observed.working, self.observed.ids)
+        return principal_components(standardised(columns), count)
 
     @property
     def _stored_cells(self) -> int:

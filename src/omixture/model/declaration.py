@@ -1,7 +1,5 @@
 """Declares the joint distribution as a PyMC model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,21 +20,14 @@ from omixture.model.transforms import constant, transform_for
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Declaration:
-    """What a PyMC model is declared from.
+    """What a PyMC model is declared from."""
 
-    Attributes
-    ----------
-    joint
-        The model, with each prior that has a hyperprior at that one's median.
-    pilot, rows
-        The same on the samples among which starts are sought, and their positions.
-    hyperpriors
-        PyMC distributions, by the names that their variables are to have.
-    """
-
+    #: The model, with each prior that has a hyperprior at that one's median.
     joint: Joint
+    #: The same on the samples among which starts are sought, and their positions.
     pilot: Joint
     rows: np.ndarray
+    #: PyMC distributions, by the names that their variables are to have.
     hyperpriors: dict[str, Any]
 
     def explicit(self) -> pm.Model:
@@ -62,9 +53,8 @@ class Declaration:
                 log_weights = log_weights + log_likelihood(component, self._priors(component, fixed), filled)
             pm.Potential("data_logp", pt.logsumexp(log_weights, axis=1).sum() * (self.joint.n / used.n))
             if batch is None:
-                pm.Deterministic(
-                    "probabilities", pt.special.softmax(log_weights, axis=1), dims=("obs", "cluster")
-                )
+                probabilities = pt.special.softmax(log_weights, axis=1)
+                pm.Deterministic("probabilities", probabilities, dims=("obs", "cluster"))
         return model, data
 
     def _prevalence(self) -> Any:
@@ -73,10 +63,7 @@ class Declaration:
 
     def _priors(self, component: Any, fixed: Any = None) -> dict[str, Any]:
         block, family, dims = component.name, component.family, full_dims(component.name, ("feature",))
-        priors = {
-            name: self._prior(hyperprior_name(block, name), getattr(family, name), dims)
-            for name in family.priors
-        }
+        priors = {n: self._prior(hyperprior_name(block, n), getattr(family, n), dims) for n in family.priors}
         component.declare(scope := Scope(component, priors, fixed))
         return scope.variables
 
@@ -84,9 +71,7 @@ class Declaration:
         if (distribution := self.hyperpriors.get(name)) is None:
             return constant(value)
         if distribution.ndim and distribution.type.shape != value.shape:
-            raise InputError(
-                f"The hyperprior of `{name}` has entries for constant features. Remove those from the data."
-            )
+            raise InputError(f"`{name}` has entries for constant features. Remove those from the data.")
         # Resizing makes a copy, so that the user's distribution can serve several variables and models.
         variable = change_dist_size(distribution, (), expand=True)
         pm.modelcontext(None).register_rv(variable, name, dims=dims if variable.ndim else None)
@@ -114,8 +99,7 @@ def _usual(transform: Any, link: Any) -> bool:
 def start_at(model: pm.Model, joint: Joint, state: State) -> None:
     """Make a state the initial point of a marginal model."""
     point = layout_of(model, joint).write(model.initial_point(), state)
-    evaluate = model.compile_fn(
-        model.replace_rvs_by_values(model.free_RVs), inputs=model.value_vars, mode="FAST_COMPILE"
-    )
+    variables = model.replace_rvs_by_values(model.free_RVs)
+    evaluate = model.compile_fn(variables, inputs=model.value_vars, mode="FAST_COMPILE")
     for variable, value in zip(model.free_RVs, evaluate(point), strict=True):
         model.set_initval(variable, value)

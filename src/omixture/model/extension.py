@@ -1,7 +1,5 @@
 """Reads a declared model back, with whatever a user has added, fixed, observed or replaced."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +12,7 @@ from pymc.pytensorf import extract_obs_data
 from pytensor.graph.traversal import ancestors
 
 from omixture.errors import InputError
-from omixture.families.links import Identity
+from omixture.families.links import Link
 from omixture.model import symmetry
 from omixture.model.added import LabelTerms
 from omixture.model.allocation import HeldAllocation
@@ -47,25 +45,20 @@ class Extension:
     def __init__(self, model: pm.Model) -> None:
         blocks = [variable for variable in model.observed_RVs if isinstance(variable.owner.op, BlockVariable)]
         if not blocks:
-            raise InputError(
-                "This needs a model from `Mixture.to_pymc()`, with explicit labels and at least one observed block."
-            )
+            raise InputError("This needs a model from `Mixture.to_pymc()` with explicit labels and a block.")
         self.model, self.blocks = model, sorted(blocks, key=lambda variable: variable.owner.op.index)
         self.declaration, self.z = blocks[0].owner.op.declaration, model["z"]
         joint = self.declaration.joint
         components = [variable.owner.op.observing(model.rvs_to_values[variable]) for variable in self.blocks]
-        self.declared = layout_of(
-            model, joint if components == joint.components else replace(joint, components=components)
-        )
+        joint = joint if components == joint.components else replace(joint, components=components)
+        self.declared = layout_of(model, joint)
 
         self.terms = model.basic_RVs + model.potentials
         self.labels_free = self.z in model.free_RVs
         self.label_terms = [t for t in self.dependents({self.z}) if t not in blocks and self.labels_free]
         parameters = [parameter for block in blocks for parameter in block.owner.inputs[3:]]
         if self.z in ancestors(parameters):
-            raise InputError(
-                "A block's profiles cannot be made to depend on the labels. Add a term of your own."
-            )
+            raise InputError("A block's profiles cannot depend on the labels. Add a term of your own.")
         self.obstacles = [self._obstacle(group) for group in range(len(blocks) + 1)]
 
     def dependents(self, variables: set[Any]) -> list[Any]:
@@ -77,9 +70,8 @@ class Extension:
         """Everything that each term's density reads."""
         model = self.model
         # A variable with bounds is stored relative to them, so whatever moves its bounds moves it too.
-        stops = [
-            v for v in model.basic_RVs if not isinstance(model.rvs_to_transforms.get(v), IntervalTransform)
-        ]
+        transforms = model.rvs_to_transforms
+        stops = [v for v in model.basic_RVs if not isinstance(transforms.get(v), IntervalTransform)]
         return {t: set(ancestors(t.owner.inputs if t in model.basic_RVs else [t], stops)) for t in self.terms}
 
     def own_terms(self, group: int) -> set[Any]:
@@ -131,7 +123,7 @@ class Extension:
         """The dimensions of the added variables, and of any others that a fit lacks and they are computed from."""
         model, stored = self.model, stored_variables(self.layout.joint)
         added = [variable for variable in self.added if variable in model.unobserved_RVs]
-        inputs = symmetry.inputs_of(model, added, [v for v in model.deterministics if v.name in stored])
+        inputs = symmetry.inputs_of(model, added, stored)
         return {v.name: self.dims(v) for v in added + inputs if v.name not in stored}
 
     @property
@@ -157,16 +149,14 @@ class Extension:
         derived = {} if self.labels_free else {"z": self.z}
 
         def derive(group: int, key: str, link: Any, variable: Any) -> None:
-            groups[group][key], derived[f"{group} {key}"] = (
-                Slot(f"{group} {key}", link, derived=True),
-                variable,
-            )
+            groups[group][key] = Slot(f"{group} {key}", link, derived=True)
+            derived[f"{group} {key}"] = variable
 
         if self.obstacles[0]:
             groups[0] = {}
             derive(0, "log_pi", free_variables(joint)[0]["log_pi"].link, model["pi"])
         elif "alpha" in self.declaration.hyperpriors:
-            derive(0, "alpha", Identity(), model["alpha"] * np.ones(joint.k))
+            derive(0, "alpha", Link(), model["alpha"] * np.ones(joint.k))
         for group, component in enumerate(joint.components, start=1):
             names = {prior: hyperprior_name(component.name, prior) for prior in component.family.priors}
             if self.obstacles[group]:
@@ -178,13 +168,12 @@ class Extension:
             }:
                 priors = [drawn.get(prior, getattr(component.family, prior)) for prior in names]
                 ones = np.ones(component.observed.n_features)
-                derive(group, "priors", Identity(), pt.stack([prior * ones for prior in priors]))
+                derive(group, "priors", Link(), pt.stack([prior * ones for prior in priors]))
         if not derived:
             return self.declared
         function = self.compiled(model.replace_rvs_by_values(list(derived.values())), mode="FAST_COMPILE")
-        return Layout(
-            replace(joint, components=components), groups, partial(_by_name, list(derived), function)
-        )
+        joint = replace(joint, components=components)
+        return Layout(joint, groups, partial(_by_name, list(derived), function))
 
     def restricted_to(self, terms: list[Any]) -> pm.Model:
         """Return a view of the model whose `logp` is that of these terms alone.
@@ -193,20 +182,16 @@ class Extension:
         """
         model, view = self.model, object.__new__(type(self.model))
         unused = set(self.blocks).difference(terms, *(self.parents[term] for term in terms))
-        values = {
-            variable: value for variable, value in model.rvs_to_values.items() if variable not in unused
-        }
-        vars(view).update(
-            vars(model), rvs_to_values=values, observed_RVs=[v for v in model.observed_RVs if v in values]
-        )
+        vars(view).update(vars(model))
+        view.rvs_to_values = {v: value for v, value in model.rvs_to_values.items() if v not in unused}
+        view.observed_RVs = [variable for variable in model.observed_RVs if variable not in unused]
         view.logp = lambda vars=None, **options: type(model).logp(view, vars or terms, **options)
         return view
 
     def compiled(self, outputs: Any, **options: Any) -> Any:
         """Compile graphs of the value variables as a function of a point."""
-        return self.model.compile_fn(
-            outputs, inputs=self.model.value_vars, on_unused_input="ignore", **options
-        )
+        options = {"inputs": self.model.value_vars, "on_unused_input": "ignore"} | options
+        return self.model.compile_fn(outputs, **options)
 
     @property
     def target(self) -> Joint:

@@ -23,7 +23,7 @@ def median(distribution: Any, name: str, positive: bool) -> np.ndarray:
     node = distribution.owner
     if distribution.name or not (node and isinstance(node.op, MeasurableOp)) or rvs_in_graph(node.inputs):
         raise InputError(
-            f"The hyperprior of `{name}` must be like pm.Gamma.dist(2, 1): unnamed, with fixed parameters."
+            f"`{name}` takes an unnamed distribution with fixed parameters: pm.Gamma.dist(2, 1)."
         )
     try:
         drawn = pm.draw(change_dist_size(distribution, 1001, expand=True), random_seed=0, mode="FAST_COMPILE")

@@ -23,21 +23,14 @@ from omixture.model.profiles import Profiles
 
 
 class State(NamedTuple):
-    """One value of every unknown. Parameters are standardised, and in log form if positive.
+    """One value of every unknown. Parameters are standardised, and in log form if positive."""
 
-    Attributes
-    ----------
-    labels
-        Each sample's cluster.
-    prevalence, profiles
-        The allocation's values, and each component's.
-    rest
-        The part of a PyMC point that other steps draw. No move reads it, but it travels with a replica.
-    """
-
+    #: Each sample's cluster.
     labels: np.ndarray
+    #: The allocation's values, and each component's.
     prevalence: Values
     profiles: list[Values]
+    #: The part of a PyMC point that other steps draw. No move reads it, but it travels with a replica.
     rest: Values | None = None
 
 
@@ -90,10 +83,8 @@ class Joint:
 
     def on(self, data: Dataset) -> Joint:
         """Apply the same priors and scaling to other samples."""
-        moved = [
-            c.on(replace(c.observed, block=data.blocks[c.name], samples=data.samples))
-            for c in self.components
-        ]
+        observed = [replace(o, block=data.blocks[o.name], samples=data.samples) for o in self.observations]
+        moved = [component.on(new) for component, new in self.paired(observed)]
         return Joint(data.samples, moved, self.allocation)
 
     def take(self, samples: np.ndarray) -> Joint:
@@ -126,9 +117,8 @@ class Joint:
         profiles = []
         for component, values in self.paired(state.profiles):
             own = [name for name, (dims, _) in component.unknowns.items() if "cluster" in dims]
-            profiles.append(
-                values | {name: v[order] for name, v in values.items() if name.removesuffix("_own") in own}
-            )
+            moved = {name: array[order] for name, array in values.items() if name.removesuffix("_own") in own}
+            profiles.append(values | moved)
         return State(np.argsort(order)[state.labels], {"log_pi": state.prevalence["log_pi"][order]}, profiles)
 
 
@@ -146,6 +136,5 @@ def in_memory(values: Any) -> Any:
 
 def loaded(data: Dataset) -> Dataset:
     """Compute any Dask arrays."""
-    return replace(
-        data, blocks={name: replace(b, values=in_memory(b.values)) for name, b in data.blocks.items()}
-    )
+    blocks = {name: replace(block, values=in_memory(block.values)) for name, block in data.blocks.items()}
+    return replace(data, blocks=blocks)

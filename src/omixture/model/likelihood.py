@@ -1,7 +1,5 @@
 """A block's likelihood as a PyMC variable: one term for each sample, over its observed cells."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, override
 
@@ -48,13 +46,11 @@ class BlockVariable(RandomVariable):
     __props__ = (*RandomVariable.__props__, "declaration", "index", "refused")
     _print_name = ("Block", "\\operatorname{Block}")
 
-    def __init__(self, declaration: Any, index: int, refused: bool = False, **properties: Any) -> None:
+    def __init__(self, declaration: Any, index: int, refused: bool, inplace: bool = False, **_: Any) -> None:
         self.refused = refused
         self.declaration, self.index, self.component = declaration, index, declaration.joint.components[index]
         cores = ",".join(f"({','.join(dims)})" for dims, _ in self.component.unknowns.values())
-        super().__init__(
-            **{"name": "block", "signature": f"(),{cores}->(feature)", "dtype": "float64"} | properties
-        )
+        super().__init__("block", signature=f"(),{cores}->(feature)", dtype="float64", inplace=inplace)
 
     def variables(self, parameters: Any) -> dict[str, Any]:
         """Name the parameters, without the leading axis of length one that PyMC gives each."""
@@ -73,7 +69,7 @@ class BlockVariable(RandomVariable):
             wrong = invalid(cells, schema.kind)
         if wrong.any():
             raise InputError(
-                f"Block {observed.name!r} is {schema.kind}, so it cannot be observed as {cells[wrong][0]}."
+                f"The {schema.kind} block {schema.name!r} cannot be observed as {cells[wrong][0]}."
             )
         return self.component.on(replace(observed, block=Block(schema, rows, cells[rows])))
 
@@ -108,22 +104,19 @@ def _logp(
 ) -> Any:
     # The dense working values are made here, and so only if someone asks for the log density.
     component = op.observing(values[0])
-    by_cluster = log_likelihood(
-        component, op.variables(parameters), list(map(held, component.observed.filled()))
-    )
+    filled = list(map(held, component.observed.filled()))
+    by_cluster = log_likelihood(component, op.variables(parameters), filled)
     return by_cluster[pt.arange(by_cluster.shape[0]), labels]
 
 
 def declare_block(declaration: Any, index: int, labels: Any, variables: dict[str, Any]) -> None:
     """Add a block's observed variable to the current model."""
-    op, model = BlockVariable(declaration, index), pm.modelcontext(None)
+    op, model = BlockVariable(declaration, index, False), pm.modelcontext(None)
     observed, parameters = op.component.observed, [variables[name] for name in op.component.unknowns]
     _, variable = op(labels, *parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
     # PyMC imputes the NaNs of an array. Those of a graph reach `_logp`, which skips them.
-    data, dims = (
-        _as_graph(observed.block, len(observed.samples)),
-        full_dims(observed.name, ("obs", "feature")),
-    )
+    data = _as_graph(observed.block, len(observed.samples))
+    dims = full_dims(observed.name, ("obs", "feature"))
     model.register_rv(mark(variable), observed_name(observed.name), observed=data, dims=dims)
     mark(model.rvs_to_values[variable])
 

@@ -26,12 +26,10 @@ def full_dims(block: str, dims: tuple[str, ...]) -> tuple[str, ...]:
 
 def stored_variables(joint: Joint) -> dict[str, tuple[str, ...]]:
     """Return the variables that a fit has for every draw, with their dimensions."""
-    own = {
-        f"{c.name}_{name}": full_dims(c.name, dims)
-        for c in joint.components
-        for name, dims in c.reported.items()
-    }
-    return {"pi": ("cluster",), "z": ("obs",)} | own
+    stored: dict[str, tuple[str, ...]] = {"pi": ("cluster",), "z": ("obs",)}
+    for c in joint.components:
+        stored |= {f"{c.name}_{name}": full_dims(c.name, dims) for name, dims in c.reported.items()}
+    return stored
 
 
 def coordinates(joint: Joint) -> dict[str, Any]:

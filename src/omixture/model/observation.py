@@ -1,7 +1,5 @@
 """From a block's data to the working values that its family describes, and back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, override
@@ -206,6 +204,5 @@ class SharedLevels(Observation):
 def observe(family: Any, block: Block, samples: pd.Index) -> Observation:
     """Choose the working values that a family calls for."""
     kinds = {LogCounts: LogNormalised, Categorical: SharedLevels}
-    return next((kinds[base] for base in kinds if isinstance(family, base)), Observation)(
-        family, block, samples
-    )
+    kind = next((kinds[base] for base in kinds if isinstance(family, base)), Observation)
+    return kind(family, block, samples)

@@ -3,8 +3,6 @@
 For most links that scale is the value's own. `transforms.py` has the same conversions as PyTensor graphs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,20 +77,13 @@ def free_variables(joint: Joint) -> list[dict[str, Slot]]:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a model's point keeps each part of a `State`.
+    """Where a model's point keeps each part of a `State`."""
 
-    Attributes
-    ----------
-    joint
-        Whose state it is.
-    groups
-        The slots of the allocation, and then of each component.
-    derive
-        If anything is not a free variable of omixture's own: a function that computes it from a point.
-    """
-
+    #: Whose state it is.
     joint: Joint
+    #: The slots of the allocation, and then of each component.
     groups: list[dict[str, Slot]]
+    #: If anything is not a free variable of omixture's own: a function that computes it from a point.
     derive: Callable[[Point], Point] | None = None
 
     def completed(self, point: Point) -> Point:
@@ -103,9 +94,8 @@ class Layout:
         """Read one group. `given` has any values that the point lacks."""
         values = dict(given or {})
         for key, (name, link, derived) in self.groups[group].items():
-            values[key.removesuffix("_own")] = (
-                link.value(point[name]) if derived else constrained(link, point[name])
-            )
+            value = link.value(point[name]) if derived else constrained(link, point[name])
+            values[key.removesuffix("_own")] = value
         return self.joint.components[group - 1].selection.switch(values) if group else values
 
     def read(self, point: Point) -> State:

@@ -60,9 +60,8 @@ class Conditional:
         if inclusion is None:
             return natural, kl.sum(axis=0)
         left_out = 1 - inclusion
-        return inclusion * natural[:-1] + left_out * natural[-1], inclusion * kl[:-1].sum(
-            axis=0
-        ) + left_out * kl[-1]
+        mixed = inclusion * natural[:-1] + left_out * natural[-1]
+        return mixed, inclusion * kl[:-1].sum(axis=0) + left_out * kl[-1]
 
 
 class Approximation(NamedTuple):
@@ -117,9 +116,8 @@ class Profiles(BlockComponent, Collapsible, MeanField):
     @override
     def add_log_likelihood(self, values: Values, out: np.ndarray) -> None:
         family = self.family.given(values)
-        self._add(
-            self.observed.at(values), family, family.natural(*map(values.__getitem__, self.switched)), out
-        )
+        natural = family.natural(*map(values.__getitem__, self.switched))
+        self._add(self.observed.at(values), family, natural, out)
 
     def _add(self, design: Design, family: Family, natural: np.ndarray, out: np.ndarray) -> None:
         design.add_log_likelihood(self.weighted(natural), self.weighted(family.log_base(design)), out)

@@ -1,7 +1,5 @@
 """Names, dimensions and transforms for one block's PyMC variables."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,31 +13,20 @@ from omixture.model.transforms import transform_for
 
 @dataclass
 class Scope:
-    """Declares variables as ``<block>_<name>`` in the current PyMC model, and keeps them by short name.
+    """Declares variables as ``<block>_<name>`` in the current PyMC model, and keeps them by short name."""
 
-    Attributes
-    ----------
-    component
-        Whose variables they are.
-    priors
-        Its family's priors, as tensors.
-    fixed
-        If given, values at which the discrete variables are held, leaving a differentiable model.
-    """
-
+    #: Whose variables they are.
     component: BlockComponent
+    #: Its family's priors, as tensors.
     priors: dict[str, Any]
+    #: If given, values at which the discrete variables are held, leaving a differentiable model.
     fixed: Values | None = None
     variables: dict[str, Any] = field(default_factory=dict)
 
-    def add(
-        self, name: str, dims: tuple[str, ...], distribution: Any, *arguments: Any, **keywords: Any
-    ) -> Any:
+    def add(self, name: str, dims: tuple[str, ...], law: Any, *arguments: Any, **keywords: Any) -> Any:
         """Declare any variable."""
         block = self.component.name
-        variable = distribution(
-            f"{block}_{name}", *arguments, dims=full_dims(block, dims) or None, **keywords
-        )
+        variable = law(f"{block}_{name}", *arguments, dims=full_dims(block, dims) or None, **keywords)
         self.variables[name] = mark(variable)
         return variable
 

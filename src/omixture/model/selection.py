@@ -24,9 +24,8 @@ import numpy as np
 from scipy.special import entr, expit
 
 from omixture.families.base import Declare, Values
-from omixture.families.links import Identity, Link, LogOdds
-from omixture.numerics.jit import boxed, kernel
-from omixture.numerics.random import draw_log_gamma
+from omixture.families.links import Link, LogOdds
+from omixture.numerics.jit import kernel
 from omixture.numerics.special import exp, psi
 
 if TYPE_CHECKING:
@@ -90,8 +89,10 @@ class Selection(EveryFeature):
 
     @override
     def sample(self, rng: np.random.Generator, inclusion: Any) -> Values:
-        relevant, log_odds = _sample(boxed(rng), inclusion)
-        return {"relevant": relevant, "relevant_share": np.array(log_odds)}
+        relevant = (rng.random(len(inclusion)) < inclusion).astype(np.int64)
+        count = np.count_nonzero(relevant)
+        odds = rng.standard_gamma(1 + count) / rng.standard_gamma(1 + len(relevant) - count)
+        return {"relevant": relevant, "relevant_share": np.array(math.log(odds))}
 
     @override
     def switch(self, values: Values) -> Values:
@@ -109,7 +110,7 @@ class Selection(EveryFeature):
     def free(self, links: dict[str, Link]) -> dict[str, Link]:
         free = {f"{name}_own" if name in self.switched else name: link for name, link in links.items()}
         free |= {f"{name}_shared": link for name, (dims, link) in self.switched.items() if "cluster" in dims}
-        return free | {"relevant": Identity(), "relevant_share": LogOdds()}
+        return free | {"relevant": Link(), "relevant_share": LogOdds()}
 
     @override
     def declare(self, scope: Scope, declare_priors: Callable[[Declare], Any]) -> None:
@@ -125,15 +126,6 @@ class Selection(EveryFeature):
             declare_priors(scope.declaring("shared"))
         for name, (dims, _) in self.switched.items():
             scope.derive(name, dims, self._in_use(pm.math.switch, scope.variables, name))
-
-
-@kernel
-def _sample(box: Any, inclusion: np.ndarray) -> tuple[np.ndarray, float]:
-    rng, relevant = box[0], np.empty(len(inclusion), np.int64)
-    for j in range(len(inclusion)):
-        relevant[j] = rng.random() < inclusion[j]
-    count = relevant.sum()
-    return relevant, draw_log_gamma(rng, 1.0 + count) - draw_log_gamma(rng, 1.0 + len(relevant) - count)
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,9 +54,8 @@ def classes(extension: Extension) -> np.ndarray:
     for group in range(len(extension.obstacles)):
         if group == 0 or extension.is_replaced(group):
             terms |= extension.own_terms(group)
-    log_densities = extension.compiled(
-        extension.restricted_to(list(terms)).logp(jacobian=False, sum=False), mode="FAST_COMPILE"
-    )
+    logps = extension.restricted_to(list(terms)).logp(jacobian=False, sum=False)
+    log_densities = extension.compiled(logps, mode="FAST_COMPILE")
     swap, points = _swapping(extension), random_points(extension, rng, PROBES)
 
     def unchanged(a: int, b: int) -> bool:
@@ -89,12 +89,9 @@ def _swapping(extension: Extension) -> Any:
             natural = pt.specify_shape(pt.take(natural, order, axis), variable.type.shape)
         moved.setdefault(variable, natural)
     transforms = [(variable, model.rvs_to_transforms[variable]) for variable in model.free_RVs]
-    values = graph_replace(
-        [t.forward(v, *v.owner.inputs) if t else v.copy() for v, t in transforms], moved, strict=False
-    )
-    function = model.compile_fn(
-        values, inputs=[*model.value_vars, order], on_unused_input="ignore", mode="FAST_COMPILE"
-    )
+    values = [t.forward(v, *v.owner.inputs) if t else v.copy() for v, t in transforms]
+    values = graph_replace(values, moved, strict=False)
+    function = extension.compiled(values, inputs=[*model.value_vars, order], mode="FAST_COMPILE")
     names = [value.name for value in model.value_vars]
     return lambda point, new: dict(zip(names, function(point | {order.name: new}), strict=True))
 
@@ -103,9 +100,9 @@ def _cluster_axes(dims: Any) -> list[int]:
     return [axis for axis, dim in enumerate(dims) if dim == "cluster"]
 
 
-def inputs_of(model: Any, deterministics: list[Any], known: list[Any]) -> list[Any]:
-    """Return the variables from which these are computed: free ones, unless `known` ones come first."""
-    stops = model.basic_RVs + known
+def inputs_of(model: Any, deterministics: list[Any], known: Collection[Any]) -> list[Any]:
+    """Return the variables from which these are computed: free ones, unless any of these `known` names comes first."""
+    stops = model.basic_RVs + [variable for variable in model.deterministics if variable.name in known]
     return [v for v in ancestors(deterministics, stops) if v in stops and v not in model.observed_RVs]
 
 
@@ -119,16 +116,10 @@ def recomputed(extension: Extension, posterior: xr.Dataset) -> xr.Dataset:
     wanted = [v for v in extension.added if v in model.deterministics and v.name in posterior]
     if not wanted:
         return posterior
-    inputs = inputs_of(
-        model, wanted, [v for v in model.deterministics if v.name in posterior and v not in wanted]
-    )
+    inputs = inputs_of(model, wanted, set(posterior) - {variable.name for variable in wanted})
     if absent := [variable.name for variable in inputs if variable.name not in posterior]:
-        raise InputError(
-            f"The draws lack {absent[0]!r}, from which the model's deterministics must be computed again."
-        )
-    draws = {
-        variable: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape)) for variable in inputs
-    }
+        raise InputError(f"The draws lack {absent[0]!r}, which is needed to recompute the deterministics.")
+    draws = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs}
     outputs = vectorize_graph(wanted, draws | {v: model.rvs_to_values[v] for v in model.observed_RVs})
     function = pytensor.function(list(draws.values()), outputs, mode="FAST_COMPILE", on_unused_input="ignore")
     arrays = [posterior[variable.name].to_numpy().astype(variable.dtype) for variable in inputs]
@@ -136,7 +127,6 @@ def recomputed(extension: Extension, posterior: xr.Dataset) -> xr.Dataset:
     posterior = posterior.copy()
     for variable, chains in zip(wanted, zip(*by_chain, strict=True), strict=True):
         old = posterior[variable.name]
-        posterior[variable.name] = old.copy(
-            data=np.array([np.broadcast_to(own, old.shape[1:]) for own in chains])
-        )
+        arrays = [np.broadcast_to(own, old.shape[1:]) for own in chains]
+        posterior[variable.name] = old.copy(data=np.array(arrays))
     return posterior

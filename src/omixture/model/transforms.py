@@ -23,8 +23,9 @@ def transform_for(link: links.Link) -> Any:
         case links.LogLevels():
             return LevelLogits(link.allowed)
         case links.Log():
-            return ScaledLog(link.scale) if np.ndim(link.scale) or link.scale != 1 else transforms.log
-        case links.Affine():
+            scaled = transforms.Chain([transforms.log, Standardised(np.log(link.scale), 1.0)])
+            return transforms.log if np.all(link.scale == 1) else scaled
+        case links.Standardised():
             return Standardised(link.centre, link.scale)
         case links.LogOdds():
             return transforms.logodds
@@ -58,28 +59,6 @@ class Standardised(Transform):
     @override
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         return pt.zeros_like(value) + pt.log(self.scale)
-
-
-class ScaledLog(Transform):
-    """variable = scale * exp(value)."""
-
-    name = "scaledlog"
-    ndim_supp = 0
-
-    def __init__(self, scale: Any) -> None:
-        self.log_scale = pt.constant(np.log(scale))
-
-    @override
-    def forward(self, value: Any, *inputs: Any) -> Any:
-        return pt.log(value) - self.log_scale
-
-    @override
-    def backward(self, value: Any, *inputs: Any) -> Any:
-        return pt.exp(value + self.log_scale)
-
-    @override
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return value + self.log_scale
 
 
 class LevelLogits(Transform):

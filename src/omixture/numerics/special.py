@@ -63,9 +63,8 @@ def log_gamma(x: float) -> float:
     # Beyond this the shift would overflow, and is far below the result's last digit.
     s = min(x, 1e30)
     shift = s * (s + 1) * (s + 2) * (s + 3) * (s + 4) * (s + 5) * (s + 6) * (s + 7)
-    result = (
-        (y - 0.5) * log(y) - y + LOG_2PI / 2 + _polynomial(_STIRLING_SERIES, 1 / (y * y)) / y - log(shift)
-    )
+    series = _polynomial(_STIRLING_SERIES, 1 / (y * y)) / y
+    result = (y - 0.5) * log(y) - y + LOG_2PI / 2 + series - log(shift)
     return np.nan if x < 0 else x if x == np.inf else result
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -44,6 +45,18 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     # A pool that outlived this call would not survive a fork.
     with ThreadPoolExecutor(_allowed.get()) as pool:
         return list(pool.map(function, items))
+
+
+def mapper(client: Any, shared: Any) -> Callable[..., Iterable]:
+    """Return ``run(function, jobs)``, which calls ``function(shared, *job)`` here or on a Dask cluster."""
+    if client is None:
+        return lambda function, jobs: (function(shared, *job) for job in jobs)
+    sent = client.scatter(shared, broadcast=True, hash=False)
+
+    def run(function: Callable, jobs: Iterable[tuple]) -> Iterable:
+        return (task.result() for task in [client.submit(function, sent, *job, pure=False) for job in jobs])
+
+    return run
 
 
 def over_ranges[R](function: Callable[[slice], R], length: int, work: int) -> list[R]:

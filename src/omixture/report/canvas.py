@@ -1,7 +1,5 @@
 """What the plots share: figures that pyplot does not hold, colours, and users' names as plain text."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from typing import Any
@@ -57,7 +55,7 @@ def feature_name(feature: str, level: str) -> str:
 
 
 def legend(
-    figure: Figure, names: list[str], title: str | None, shades: np.ndarray | None = None, above: bool = False
+    figure: Figure, names: list[str], title: str | None, shades: Any = None, above: bool = False
 ) -> None:
     """Put a key to the colours at the right, or above."""
     handles = [Patch(color=shade) for shade in (colours(np.arange(len(names))) if shades is None else shades)]

@@ -9,7 +9,7 @@ from omixture.families.base import column_moments
 from omixture.model.observation import Observation
 from omixture.report import canvas
 from omixture.report.canvas import Canvas
-from omixture.results.columns import LOG_NORMALISED, as_columns, cell_units, column_keys
+from omixture.results.columns import LOG_NORMALISED, as_columns, cell_units, column_names
 from omixture.results.draws import Draws, evenly
 
 #: Each sample shown gets at least a pixel.
@@ -23,9 +23,7 @@ def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
     order = canvas.in_cluster_order(draws, SAMPLES)
     rows = np.sort(order)
     joint, labels = draws.joint.take(rows), draws.labels[order]
-    chosen = [
-        _choose(model, markers[markers["block"] == model.name], features) for model in joint.observations
-    ]
+    chosen = [_choose(o, markers[markers["block"] == o.name], features) for o in joint.observations]
     heights = [0.16] + [INCHES_PER_ROW * max(len(columns), 2) for columns in chosen]
     figure = Canvas(sum(heights) + 0.3 * len(chosen) + 1.4)
     strip, *axes = figure.subplots(len(heights), height_ratios=heights)
@@ -47,21 +45,14 @@ def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
     axes[-1].set_xlabel(canvas.samples_label(draws, len(order)))
     bar = figure.colorbar(image, ax=axes[-1], location="bottom", fraction=0.2, shrink=0.4, aspect=30)
     bar.set_label("Standard deviations from the feature's mean", fontsize=9)
-    bar.ax.legend(
-        [Patch(color=canvas.MISSING)],
-        ["missing"],
-        loc="center left",
-        bbox_to_anchor=(1.03, 0.5),
-        frameon=False,
-    )
+    grey = Patch(color=canvas.MISSING, label="missing")
+    bar.ax.legend(handles=[grey], loc="center left", bbox_to_anchor=(1.03, 0.5), frameon=False)
     return figure
 
 
 def _choose(model: Observation, markers: pd.DataFrame, most: int) -> pd.Series:
     """Return positions in `column_keys`, by feature and level: each cluster's best markers in turn."""
-    features, levels = column_keys(model)
-    names = np.array(model.block.schema.features, dtype=object)[features]
-    spelt = [""] * len(names) if levels is None else np.array(model.family.level_names())[levels]
+    names, spelt = column_names(model)
     positions = pd.Series(np.arange(len(names)), pd.MultiIndex.from_arrays([names, spelt]))
     if markers.empty:
         return positions.iloc[evenly(len(positions), most)]

@@ -1,9 +1,6 @@
 """The report: one HTML page with everything inside it."""
 
-from __future__ import annotations
-
 import base64
-import os
 import re
 from importlib.resources import files
 from itertools import islice
@@ -15,9 +12,8 @@ import pandas as pd
 from markupsafe import Markup, escape
 
 from omixture.inference.agreement import adjusted_rand
-from omixture.io.files import replacing
+from omixture.io.files import FilePath, replacing
 from omixture.report.plots import Plots
-from omixture.results.annotations import Annotations
 from omixture.results.checks import check
 from omixture.results.columns import mean_units
 from omixture.results.contributions import SURE
@@ -39,13 +35,7 @@ class _Table(NamedTuple):
     numeric: list[bool]
 
 
-def write_page(
-    plots: Plots,
-    diagnosis: Diagnosis,
-    annotations: Annotations | None,
-    path: str | os.PathLike[str],
-    overwrite: bool,
-) -> None:
+def write_page(plots: Plots, diagnosis: Diagnosis, annotations: Any, path: FilePath, overwrite: bool) -> None:
     """Compute every summary of a fit, and write the page."""
     draws, alpha = plots.draws, plots.draws.joint.allocation.alpha
     environment = jinja2.Environment(
@@ -88,9 +78,8 @@ def _images(plots: Plots) -> dict[str, str]:
     draws = plots.draws
     names = ["heatmap", "similarity", "membership", "elbo" if draws.approximate else "trace"]
     names += ["markers"] * (not plots.ranked_markers.empty)
-    names += ["contributions"] * bool(
-        len(draws.joint.components) > 1 and plots.by_block().summary["share"].any()
-    )
+    several = len(draws.joint.components) > 1
+    names += ["contributions"] * bool(several and plots.by_block().summary["share"].any())
     names += ["evidence"] * ("evidence" in draws.idata.children)
     return {name: base64.b64encode(getattr(plots, name)().png()).decode() for name in names}
 
@@ -116,13 +105,11 @@ def _modes(draws: Draws) -> pd.DataFrame | None:
     for mode in np.unique(modes):
         chains = np.flatnonzero(modes == mode)
         labels = membership["probability"].to_numpy()[chains].mean(axis=0).argmax(axis=1)
+        row: dict[str, Any] = {"chains": ", ".join(map(str, chains))}
+        row["mean log density"] = draws.idata["sample_stats"]["data_logp"].to_numpy()[chains].mean()
+        row["agreement with mode 0"] = adjusted_rand(draws.labels, labels)
         rows.append(
-            {
-                "chains": ", ".join(map(str, chains)),
-                "mean log density": draws.idata["sample_stats"]["data_logp"].to_numpy()[chains].mean(),
-                "agreement with mode 0": adjusted_rand(draws.labels, labels),
-                "cluster sizes": ", ".join(map(str, np.bincount(labels, minlength=draws.joint.k))),
-            }
+            row | {"cluster sizes": ", ".join(map(str, np.bincount(labels, minlength=draws.joint.k)))}
         )
     return pd.DataFrame(rows).rename_axis("mode")
 
@@ -148,10 +135,8 @@ def _added(draws: Draws) -> pd.DataFrame:
     for name in filter(posterior.__contains__, draws.settings.get("added", ())):
         values, labels = draws.pooled(name), [posterior[dim].to_numpy() for dim in posterior[name].dims[2:]]
         for entry in islice(np.ndindex(values.shape[1:]), LISTED):
-            where, drawn = (
-                ", ".join(str(own[i]) for own, i in zip(labels, entry, strict=True)),
-                values[:, *entry] * 1.0,
-            )
+            where = ", ".join(str(own[i]) for own, i in zip(labels, entry, strict=True))
+            drawn = values[:, *entry].astype(float)
             rows[f"{name}[{where}]" if entry else name] = [drawn.mean(), *np.quantile(drawn, [0.05, 0.95])]
     return pd.DataFrame.from_dict(rows, "index", float, ["mean", "5%", "95%"]).rename_axis("variable")
 

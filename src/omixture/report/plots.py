@@ -1,8 +1,6 @@
 """The plots of a fit."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -83,7 +81,7 @@ class Plots:
         return figure
 
     def _by_sample(
-        self, axes: np.ndarray | list[Axes], shares: np.ndarray, bars: int, shades: np.ndarray | None = None
+        self, axes: Sequence, shares: np.ndarray, bars: int, shades: np.ndarray | None = None
     ) -> Axes:
         (strip, ax), order = axes, canvas.in_cluster_order(self.draws)
         shades = canvas.colours(np.arange(shares.shape[1])) if shades is None else shades
@@ -100,9 +98,8 @@ class Plots:
         found, shades = self.by_block(), self._block_colours()
         shares = found.summary["share"].fillna(0)
         figure = Canvas(max(3.4, 1 + 0.3 * len(shares)))
-        axes = figure.subplot_mosaic(
-            [[".", "strip"], ["overall", "samples"]], height_ratios=[1, 16], width_ratios=[1, 3.5]
-        )
+        mosaic: list = [[".", "strip"], ["overall", "samples"]]
+        axes = figure.subplot_mosaic(mosaic, height_ratios=[1, 16], width_ratios=[1, 3.5])
         overall = axes["overall"]
         overall.bar_label(overall.barh(range(len(shares)), shares, color=shades), fmt="{:.0%}", padding=2)
         overall.set_yticks(range(len(shares)), [canvas.plain(name, 20) for name in shares.index])
@@ -122,9 +119,8 @@ class Plots:
         columns, longest = min(len(groups), 2 if len(groups) in (2, 4) else 3), groups.size().max()
         rows = -(-len(groups) // columns)
         figure = Canvas(rows * (0.75 + 0.17 * longest) + 0.8)
-        limit = (
-            1.05 * (table[["lower", "upper"]].abs().max(axis=1) * table["effect"] / table["difference"]).max()
-        )
+        reach = table[["lower", "upper"]].abs().max(axis=1) * table["effect"] / table["difference"]
+        limit = 1.05 * reach.max()
         for place, (cluster, own) in enumerate(groups):
             ax, y = figure.add_subplot(rows, columns, place + 1), np.arange(len(own))
             scale, colour = own["effect"] / own["difference"], shades[names.get_indexer(own["block"])]
@@ -135,9 +131,8 @@ class Plots:
             ax.set(xlim=(-limit, limit), ylim=(longest - 0.5, -0.5))
             ax.set_title(f"Cluster {cluster}", fontsize=10)
         interval = "approximate " * self.draws.approximate + "90% interval"
-        figure.supxlabel(
-            f"Difference from the other clusters, in standard deviations ({interval})", fontsize=10
-        )
+        label = f"Difference from the other clusters, in standard deviations ({interval})"
+        figure.supxlabel(label, fontsize=10)
         canvas.legend(figure, [canvas.plain(name, 20) for name in names], None, shades, above=True)
         return figure
 

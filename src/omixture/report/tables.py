@@ -1,11 +1,10 @@
 """CSV output."""
 
-import os
 import re
 
 import pandas as pd
 
-from omixture.io.files import replacing
+from omixture.io.files import FilePath, replacing
 from omixture.io.tables import as_text
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -17,9 +16,7 @@ def as_plain_text(name: str) -> str:
     return f"'{name}" if _FORMULA.match(name) and not _NUMBER.fullmatch(name) else name
 
 
-def write_clusters(
-    probabilities: pd.DataFrame, path: str | os.PathLike[str], overwrite: bool = False
-) -> None:
+def write_clusters(probabilities: pd.DataFrame, path: FilePath, overwrite: bool = False) -> None:
     """Write ``sample``, ``cluster`` and each cluster's probability.
 
     Parameters

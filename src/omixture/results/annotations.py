@@ -1,7 +1,5 @@
 """Known facts about the samples, set against the clusters. They never enter the fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,9 +85,7 @@ def _aligned(annotations: Any, samples: pd.Index) -> tuple[pd.DataFrame, list[st
     if isinstance(table, pd.Series):
         table = table.to_frame("annotation" if table.name is None else table.name)
     if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"Annotations must be a DataFrame or Series by sample ID, or a path; got {type(table).__name__}."
-        )
+        raise InputError(f"Annotations must be a DataFrame, a Series or a path; got {type(table).__name__}.")
     table = table.set_axis(as_text(table.index)).set_axis(as_text(table.columns), axis=1)
     for names, what in ((table.index, "sample IDs"), (table.columns, "column names")):
         if names.has_duplicates:

@@ -1,7 +1,5 @@
 """Whether the model describes the data: posterior predictive checks, and missingness."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, cycle, islice
 from typing import NamedTuple
@@ -84,32 +82,24 @@ def check(draws: Draws) -> Checks:
     rows = np.unique(np.concatenate([rows, *(pick(draws, own, most // 4) for own in rare)]))
     blocks = {model.name: _replicate(rng, draws, b, rows) for b, model in enumerate(joint.components)}
 
-    predictive = _summarise(
-        {(name, s): b.statistics[..., i] for name, b in blocks.items() for i, s in enumerate(TOLERANCES)},
-        ["block", "statistic"],
-    )
+    found = {(name, s): b.statistics[..., i] for name, b in blocks.items() for i, s in enumerate(TOLERANCES)}
+    predictive = _summarise(found, ["block", "statistic"])
     tolerances = np.tile(list(TOLERANCES.values()), len(blocks))
     gap = (predictive["observed"] - predictive["replicated"]).abs()
     predictive["flagged"] = gap > np.maximum(SIGMAS * predictive["sd"], tolerances)
 
     pairs = {(a, b): _unexplained(blocks[a], blocks[b]) for a, b in combinations_with_replacement(blocks, 2)}
     correlation = _summarise({pair: v for pair, v in pairs.items() if v is not None}, ["block", "other"])
-    correlation["excess"] = (correlation["observed"] ** 2 - correlation["replicated"] ** 2).clip(
-        lower=0
-    ) ** 0.5
-    correlation["flagged"] = (correlation["excess"] > CORRELATION_TOLERANCE) & (
-        correlation["observed"] - correlation["replicated"] > SIGMAS * correlation["sd"]
-    )
+    real, simulated, sd = (correlation[name] for name in ("observed", "replicated", "sd"))
+    correlation["excess"] = excess = (real**2 - simulated**2).clip(lower=0) ** 0.5
+    correlation["flagged"] = (excess > CORRELATION_TOLERANCE) & (real - simulated > SIGMAS * sd)
 
     missingness = _missingness(rng, draws, list(blocks.values()))
     used = f"all {joint.n:,}" if len(rows) == joint.n else f"a random {len(rows):,} of the {joint.n:,}"
-    notes = [
-        f"The checks use {REPLICATES} {'approximate ' * draws.approximate}replicates of {used} samples, and "
-        f"up to {COLUMNS} evenly spaced features of each block."
-    ]
-    return Checks(
-        predictive, correlation, missingness, _problems(predictive, correlation, missingness), notes
-    )
+    replicates = f"{REPLICATES} {'approximate ' * draws.approximate}replicates of {used} samples"
+    notes = [f"The checks use {replicates}, and up to {COLUMNS} evenly spaced features of each block."]
+    tables = predictive, correlation, missingness
+    return Checks(*tables, _problems(*tables), notes)
 
 
 def _replicate(rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray) -> _Replicated:
@@ -160,11 +150,7 @@ def _unexplained(first: _Replicated, second: _Replicated) -> np.ndarray | None:
 
 def _summarise(found: dict[tuple[str, str], np.ndarray], names: list[str]) -> pd.DataFrame:
     real, simulated = np.reshape(list(found.values()), (-1, 2, REPLICATES)).swapaxes(0, 1)
-    columns = {
-        "observed": real.mean(axis=1),
-        "replicated": simulated.mean(axis=1),
-        "sd": simulated.std(axis=1, ddof=1),
-    }
+    columns = {"observed": real.mean(1), "replicated": simulated.mean(1), "sd": simulated.std(1, ddof=1)}
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(list(found), names=names))
 
 
@@ -189,13 +175,10 @@ def _missingness(rng: np.random.Generator, draws: Draws, blocks: list[_Replicate
 def _problems(predictive: pd.DataFrame, correlation: pd.DataFrame, missingness: pd.DataFrame) -> list[str]:
     found = []
     for name, misfits in predictive[predictive["flagged"]].groupby("block", sort=False):
-        listed = ", ".join(
-            f"{statistic} {row['observed']:.2g} against {row['replicated']:z.2f}"
-            for (_, statistic), row in misfits.iterrows()
-        )
-        found.append(
-            f"Block {name!r} is unlike its replicates ({listed}). Try a transformation or another family."
-        )
+        rows = misfits.droplevel("block").itertuples()
+        listed = ", ".join(f"{row.Index} {row.observed:.2g} against {row.replicated:z.2f}" for row in rows)
+        remedy = "Try a transformation or another family."
+        found.append(f"Block {name!r} is unlike its replicates ({listed}). {remedy}")
     pairs = correlation.index[correlation["flagged"]]
     if inside := [repr(a) for a, b in pairs if a == b]:
         found.append(

@@ -31,6 +31,13 @@ def column_keys(observed: Observation) -> tuple[np.ndarray, np.ndarray | None]:
     return features, levels
 
 
+def column_names(observed: Observation) -> tuple[np.ndarray, np.ndarray]:
+    """Name each column's feature, and its level if it has one."""
+    features, levels = column_keys(observed)
+    spelt = np.full(len(features), "") if levels is None else np.array(observed.family.level_names())[levels]
+    return np.array(observed.block.schema.features, dtype=object)[features], spelt.astype(object)
+
+
 def as_columns(observed: Observation, cells: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Put real or simulated working values on the scale of `Family.expectation`.
 

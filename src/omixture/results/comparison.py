@@ -1,7 +1,5 @@
 """Two fits of the same samples side by side, as for a variational fit against a sampled one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,24 +68,14 @@ def compare(this: Draws, other: Draws) -> Comparison:
     mine = this.probabilities
     order = best_order(mine.T @ other.probabilities[rows])
     theirs, everyone = other.probabilities[rows][:, order], np.arange(len(rows))
-    samples = pd.DataFrame(
-        {
-            "cluster": this.labels,
-            "other_cluster": theirs.argmax(axis=1),
-            "probability": mine[everyone, this.labels],
-            "other_probability": theirs[everyone, this.labels],
-            "distance": np.abs(mine - theirs).sum(axis=1) / 2,
-        },
-        this.joint.samples.rename("sample"),
-    )
-    confidence = pd.DataFrame(
-        [
-            (_name(draws), entr(p).sum(axis=1).mean(), (p.max(axis=1) >= CERTAIN).mean())
-            for draws, p in ((this, mine), (other, theirs))
-        ],
-        ["this", "other"],
-        ["method", "mean_entropy", "certain"],
-    )
+    samples = pd.DataFrame({"cluster": this.labels}, this.joint.samples.rename("sample"))
+    samples["other_cluster"] = theirs.argmax(axis=1)
+    samples["probability"] = mine[everyone, this.labels]
+    samples["other_probability"] = theirs[everyone, this.labels]
+    samples["distance"] = np.abs(mine - theirs).sum(axis=1) / 2
+    confidence = pd.DataFrame({"method": [_name(this), _name(other)]}, ["this", "other"])
+    confidence["mean_entropy"] = [entr(p).sum(axis=1).mean() for p in (mine, theirs)]
+    confidence["certain"] = [(p.max(axis=1) >= CERTAIN).mean() for p in (mine, theirs)]
     agreement, distance = adjusted_rand(this.labels, theirs.argmax(axis=1)), mean_distance(mine, theirs)
     widths = _widths(this, other, order)
     findings = [
@@ -130,16 +118,11 @@ def _widths(this: Draws, other: Draws, order: np.ndarray) -> pd.DataFrame:
         if not all(mine[dim].equals(theirs[dim]) for dim in variable.dims[2:]):
             continue
         most = max(VALUE_BUDGET // int(np.prod(variable.shape[2:])), FEWEST_DRAWS)
-        a, b = (
-            np.ptp(np.quantile(d.pooled(str(name), most), [0.05, 0.95], axis=0), axis=0)
-            for d in (this, other)
-        )
+        a, b = (np.ptp(np.quantile(d.pooled(str(name), most), [0.05, 0.95], 0), 0) for d in (this, other))
         if "cluster" in variable.dims:
             a, b = a[occupied], b[order[occupied]]
         if (varying := (a > 0) | (b > 0)).any():
             with np.errstate(divide="ignore"):
-                rows[name] = [
-                    np.median(widths) for widths in (a[varying], b[varying], a[varying] / b[varying])
-                ]
+                rows[name] = [np.median(widths[varying]) for widths in (a, b, a / np.where(varying, b, 1))]
     table = pd.DataFrame.from_dict(rows, "index", float, ["this", "other", "ratio"])
     return table.rename_axis("parameter")

@@ -1,7 +1,5 @@
 """What each block says about the labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,20 +83,14 @@ def contributions(draws: Draws) -> Contributions:
         has[b, model.observed.block.rows], own_labels[b, own.rows] = True, own.labels
 
     totals = evidence.sum(axis=1).clip(0)
-    summary = pd.DataFrame(
-        {
-            "samples": has.sum(axis=1),
-            "share": totals / totals.sum() if totals.any() else np.nan,
-            "alone": np.mean(alone == labels, axis=1, where=has),
-            "without": np.mean(without == labels, axis=1, where=has),
-            "own_clusters": [len(np.unique(own.labels)) for own in owns],
-            "own_agreement": [own.agreement for own in owns],
-        },
-        names,
-    )
-    summary["decides"] = (
-        (summary["share"] >= DECIDING_SHARE) & (summary["alone"] >= DECIDING_MATCH) & (len(names) > 1)
-    )
+    summary = pd.DataFrame({"samples": has.sum(axis=1)}, names)
+    summary["share"] = totals / totals.sum() if totals.any() else np.nan
+    summary["alone"] = np.mean(alone == labels, axis=1, where=has)
+    summary["without"] = np.mean(without == labels, axis=1, where=has)
+    summary["own_clusters"] = [len(np.unique(own.labels)) for own in owns]
+    summary["own_agreement"] = [own.agreement for own in owns]
+    deciding = (summary["share"] >= DECIDING_SHARE) & (summary["alone"] >= DECIDING_MATCH)
+    summary["decides"] = deciding & (len(names) > 1)
     summary["another_partition"] = [own.another_partition for own in owns]
 
     def labelled(array: np.ndarray, dtype: str = "Int64") -> pd.DataFrame:
@@ -108,25 +100,16 @@ def contributions(draws: Draws) -> Contributions:
     torn = alone.max(axis=0, where=sure, initial=0) > alone.min(axis=0, where=sure, initial=joint.k)
     disagreements = by_itself[torn].add_suffix(" alone")
     disagreements.insert(0, "cluster", labels[torn])
-    return Contributions(
-        summary,
-        labelled(np.where(has, evidence, np.nan), "float64"),
-        by_itself,
-        labelled(without),
-        labelled(own_labels),
-        disagreements,
-        _cautions(summary),
-        _notes(draws, summary, owns, len(disagreements)),
-    )
+    nats, notes = labelled(np.where(has, evidence, np.nan), "float64"), _notes(draws, summary, owns, int(torn.sum()))
+    clusters = by_itself, labelled(without), labelled(own_labels)
+    return Contributions(summary, nats, *clusters, disagreements, _cautions(summary), notes)
 
 
 def _shared(draws: Draws) -> OwnClusters:
     return OwnClusters(np.arange(draws.joint.n), draws.labels, 1.0, False)
 
 
-def _by_block(
-    joint: Joint, states: list[State], labels: np.ndarray, occupied: np.ndarray
-) -> tuple[np.ndarray, ...]:
+def _by_block(joint: Joint, states: list[State], labels: np.ndarray, occupied: np.ndarray) -> tuple:
     """Return, as blocks x samples: the evidence; the cluster alone, and if it is sure; and that without."""
     mean, alone, without = np.zeros((3, len(joint.components), joint.n, joint.k))
     weights = np.zeros((joint.n, joint.k))
@@ -168,19 +151,14 @@ def _notes(draws: Draws, summary: pd.DataFrame, owns: list[OwnClusters], torn: i
     if shares.isna().all():
         return ["No block favours one cluster over another, so there is no evidence to share out."]
     if not summary["decides"].any():
-        found.append(
-            f"No single block is decisive; {shares.idxmax()!r} has the largest share of the evidence, "
-            f"{shares.max():.0%}."
-        )
+        largest = f"{shares.idxmax()!r} has the largest share of the evidence, {shares.max():.0%}"
+        found.append(f"No single block is decisive; {largest}.")
     if not summary["another_partition"].any():
         found.append("No block was found to have clusters of its own that cut across the shared ones.")
     if torn:
         found.append(f"For {count(torn, 'sample')}, two blocks are each sure of a different cluster.")
-    subsets = [
-        f"{len(own.rows):,} for {name!r}"
-        for name, size, own in zip(summary.index, summary["samples"], owns, strict=True)
-        if len(own.rows) < size
-    ]
+    sizes = zip(summary.index, summary["samples"], (len(own.rows) for own in owns), strict=True)
+    subsets = [f"{used:,} for {name!r}" for name, size, used in sizes if used < size]
     if subsets:
         found.append(f"The blocks' own clusters were sought in random samples: {', '.join(subsets)}.")
     return found + ["These figures rest on approximate probabilities."] * draws.approximate

@@ -1,7 +1,5 @@
 """Whether a fit can be trusted."""
 
-from __future__ import annotations
-
 import textwrap
 import warnings
 from dataclasses import dataclass, field
@@ -75,14 +73,10 @@ def diagnose(draws: Draws) -> Diagnosis:
     """Check a fit."""
     diagnosis = _variational(draws) if draws.approximate else _sampled(draws)
     if not draws.settings["complete"]:
-        diagnosis.problems.insert(
-            0, "The run was interrupted, so the fit is incomplete. Run it again to the end."
-        )
+        diagnosis.problems.insert(0, "The run was interrupted, so the fit is incomplete. Run it to the end.")
     k, used = draws.joint.k, len(np.unique(draws.labels))
     if used < k:
-        diagnosis.notes.append(
-            f"Only {used} of the {k} clusters are any sample's most probable. Try k='auto'."
-        )
+        diagnosis.notes.append(f"Only {used} of the {k} clusters are any sample's most probable. Try k='auto'.")
     return diagnosis
 
 
@@ -91,25 +85,18 @@ def _sampled(draws: Draws) -> Diagnosis:
     labels, data_logp = draws.idata["posterior"]["z"].to_numpy(), statistics["data_logp"].to_numpy()
     agreements = pairwise_agreement(membership["probability"].to_numpy().argmax(axis=2))
     n_chains, n_draws = data_logp.shape
-    chains = pd.DataFrame(
-        {
-            "mode": membership["mode"].to_numpy(),
-            "data_logp": data_logp.mean(axis=1),
-            "labels_moved": [np.count_nonzero(z[1:] != z[:-1]) / max(z[1:].size, 1) for z in labels],
-            "agreement": agreements.min(axis=1),
-        }
-    ).rename_axis("chain")
+    chains = pd.DataFrame({"mode": membership["mode"].to_numpy()}).rename_axis("chain")
+    chains["data_logp"] = data_logp.mean(axis=1)
+    chains["labels_moved"] = [np.count_nonzero(z[1:] != z[:-1]) / max(z[1:].size, 1) for z in labels]
+    chains["agreement"] = agreements.min(axis=1)
     if "round_trips" in statistics:
         chains["swap_rate"] = statistics["swap_rate"].to_numpy().mean(axis=1)
         chains["round_trips"] = statistics["round_trips"].to_numpy()[:, -1]
 
     problems, notes = list[str](), list[str]()
     agreement, still = agreements.min() if n_chains > 1 else np.nan, chains["labels_moved"].max() < STILL
-    remedy = (
-        "Try more draws or a smaller k."
-        if draws.settings["method"] == "tempered"
-        else "Try method='tempered'."
-    )
+    tempered = draws.settings["method"] == "tempered"
+    remedy = "Try more draws or a smaller k." if tempered else "Try method='tempered'."
     if draws.settings["init"] != "search":
         remedy = f"Use init='search'. {remedy}"
     if (modes := chains["mode"].nunique()) > 1:
@@ -149,15 +136,12 @@ def _sampled(draws: Draws) -> Diagnosis:
     monitored = _monitored(draws) if n_draws >= 8 else {}
     problems += _slow_mixing(monitored)
     if agreement >= SAME_PARTITION:
-        notes.append(
-            f"{n_chains} chains agree on the partition at {agreement:.2f} or more (adjusted Rand index)."
-        )
+        agree = f"{n_chains} chains agree on the partition at {agreement:.2f} or more"
+        notes.append(f"{agree} (adjusted Rand index).")
     elif n_chains == 1:
         notes.append("With one chain, other modes cannot be seen and R-hat compares only its two halves.")
     if "round_trips" in chains and not chains["round_trips"].any():
-        notes.append(
-            "No replica made a round trip of the ladder, so the modes' relative weights are not established."
-        )
+        notes.append("No replica made a round trip of the ladder, so the modes' weights are not established.")
     return Diagnosis(problems, notes, chains, monitored, float(agreement))
 
 
@@ -165,14 +149,11 @@ def _slow_mixing(monitored: dict[str, np.ndarray]) -> list[str]:
     if not monitored:
         return ["There are too few draws to check. Take a few hundred."]
     # Ranking a long chain takes as long as drawing it. A series that passes easily when thinned is spared that.
-    quick = _convergence(
-        {name: series[:, evenly(series.shape[1], 2 * MIN_ESS)] for name, series in monitored.items()}
-    )
+    quick = _convergence({name: x[:, evenly(x.shape[1], 2 * MIN_ESS)] for name, x in monitored.items()})
     doubtful = quick[~((quick["r_hat"] < (1 + MAX_R_HAT) / 2) & (quick["ess_bulk"] > MIN_ESS))]
     names = doubtful.sort_values("ess_bulk").index
-    return _failures({name: monitored[name] for name in names[:2]}) or _failures(
-        {name: monitored[name] for name in names[2:]}
-    )
+    worst, others = ({name: monitored[name] for name in part} for part in (names[:2], names[2:]))
+    return _failures(worst) or _failures(others)
 
 
 def _failures(series: dict[str, np.ndarray]) -> list[str]:
@@ -182,9 +163,8 @@ def _failures(series: dict[str, np.ndarray]) -> list[str]:
         found.append(f"R-hat is {r_hat.max():.2f} for {r_hat.idxmax()}, above {MAX_R_HAT}")
     if (ess < MIN_ESS).any():
         found.append(f"the effective sample size is {ess.min():.0f} for {ess.idxmin()}, below {MIN_ESS}")
-    return (
-        [f"The chains have not mixed: {', and '.join(found)}. Try more `tune` and `draws`."] if found else []
-    )
+    problem = f"The chains have not mixed: {', and '.join(found)}. Try more `tune` and `draws`."
+    return [problem] if found else []
 
 
 def _monitored(draws: Draws) -> dict[str, np.ndarray]:

@@ -1,7 +1,5 @@
 """Joins chains into one result, with the same cluster numbers throughout."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,26 +22,17 @@ SUMMARY_SECONDS = 2.0
 
 @dataclass(eq=False)
 class Draws:
-    """Everything that a fit knows. Summaries are functions of this.
+    """Everything that a fit knows. Summaries are functions of this."""
 
-    Attributes
-    ----------
-    joint
-        The model and its data.
-    idata
-        The ArviZ groups. ``membership`` adds each chain's label probabilities and its mode.
-    states
-        Whole states from the leading mode, at evenly spaced draws.
-    settings
-        How the fit was run, as plain JSON values.
-    inputs
-        The blocks as the user gave them, with the constant features that the model leaves out.
-    """
-
+    #: The model and its data.
     joint: Joint
+    #: The ArviZ groups. ``membership`` adds each chain's label probabilities and its mode.
     idata: xr.DataTree
+    #: Whole states from the leading mode, at evenly spaced draws.
     states: list[State]
+    #: How the fit was run, as plain JSON values.
     settings: dict[str, Any]
+    #: The blocks as the user gave them, with the constant features that the model leaves out.
     inputs: list[Schema]
 
     @property
@@ -74,9 +63,8 @@ class Draws:
     def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
         """Label a samples x clusters array of probabilities, saying so if they are approximate."""
         columns = pd.RangeIndex(self.joint.k, name="cluster (approximate)" if self.approximate else "cluster")
-        return pd.DataFrame(
-            probabilities, (self.joint.samples if samples is None else samples).rename("sample"), columns
-        )
+        index = (self.joint.samples if samples is None else samples).rename("sample")
+        return pd.DataFrame(probabilities, index, columns)
 
     def pooled(self, name: str, most: int | None = None) -> np.ndarray:
         """Return a posterior variable with the leading mode's draws on one axis, thinned to at `most`."""
@@ -96,9 +84,7 @@ def evenly(length: int, most: int | None) -> np.ndarray:
     return np.arange(count) * length // max(count, 1)
 
 
-def assemble(
-    joint: Joint, chains: list[Record], settings: dict[str, Any], inputs: list[Schema], extension: Any = None
-) -> Draws:
+def assemble(joint: Joint, chains: list[Record], settings: dict, inputs: list, extension: Any = None) -> Draws:
     """Match the chains' clusters to each other, number them by size, and label every array.
 
     A sampled fit has an `Extension`, which says which clusters can change places and what was added.
@@ -108,35 +94,24 @@ def assemble(
     data_logp = np.array([chain.statistics.get("data_logp", np.zeros(1)).mean() for chain in chains])
     reference = chains[data_logp.argmax()].probabilities
     orders = np.array([best_order(reference.T @ chain.probabilities, classes) for chain in chains])
-    probabilities = np.array(
-        [chain.probabilities[:, order] for chain, order in zip(chains, orders, strict=True)]
-    )
+    probabilities = np.array([chain.probabilities[:, orders[c]] for c, chain in enumerate(chains)])
     modes = np.zeros(1, int)
     if len(chains) > 1:
-        modes = group_chains(
-            probabilities, np.array([_drift(c.posterior["z"], joint.k) for c in chains]), data_logp
-        )
+        drift = np.array([_drift(chain.posterior["z"], joint.k) for chain in chains])
+        modes = group_chains(probabilities, drift, data_logp)
     final = by_size(probabilities[modes == 0].mean(axis=0), joint.samples.to_numpy(), classes)
     orders, probabilities = orders[:, final], probabilities[:, :, final]
 
     dims = stored_variables(joint) | (extension.traced if extension else {})
-    posterior = {
-        name: (("chain", "draw", *own), _stack(chains, name, own, orders, length))
-        for name, own in dims.items()
-    }
-    statistics = {
-        name: _join((chain.statistics.pop(name)[:length] for chain in chains), len(chains))
-        for name in list(chains[0].statistics)
-    }
-    groups: dict[str, dict] = {
-        "posterior": posterior,
-        "membership": {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)},
-        "observed_data": {
-            observed_name(o.name): (full_dims(o.name, ("obs", "feature")), o.for_every_sample(o.block.values))
-            for o in joint.observations
-            if isinstance(o.block.values, np.ndarray)
-        },
-    }
+    arrays, others = [chain.posterior for chain in chains], [chain.statistics for chain in chains]
+    posterior = {n: (("chain", "draw", *own), _stack(arrays, n, own, orders, length)) for n, own in dims.items()}
+    statistics = {n: _stack(others, n, (), orders, length) for n in list(others[0])}
+    membership = {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)}
+    groups: dict[str, dict] = {"posterior": posterior, "membership": membership, "observed_data": {}}
+    for observed in joint.observations:
+        if isinstance(observed.block.values, np.ndarray):
+            data = full_dims(observed.name, ("obs", "feature")), observed.for_every_sample(observed.block.values)
+            groups["observed_data"][observed_name(observed.name)] = data
     if "log_density" in statistics:
         groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
     groups["sample_stats"] = {name: (("chain", "draw"), array) for name, array in statistics.items()}
@@ -148,11 +123,7 @@ def assemble(
     datasets = {name: labelled(variables, coords) for name, variables in groups.items() if variables}
     if extension:
         datasets["posterior"] = extension.recomputed(datasets["posterior"])
-    states = [
-        joint.reordered(state, order)
-        for chain, order, mode in zip(chains, orders, modes, strict=True)
-        for state in (chain.states if mode == 0 else [])
-    ]
+    states = [joint.reordered(s, orders[c]) for c in np.flatnonzero(modes == 0) for s in chains[c].states]
     draws = Draws(joint, xr.DataTree.from_dict(datasets), states, settings, inputs)
     if "log_likelihood" in datasets and not draws.seen.all():
         # A sample with nothing observed has nothing to predict, and `az.loo` rejects its constant zero.
@@ -168,30 +139,17 @@ def _drift(labels: np.ndarray, k: int) -> float:
     return mean_distance(*(np.stack([(half == c).mean(axis=0) for c in range(k)], axis=1) for half in halves))
 
 
-def _stack(
-    chains: list[Record], name: str, dims: tuple[str, ...], orders: np.ndarray, length: int
-) -> np.ndarray:
+def _stack(chains: list[dict], name: str, dims: tuple, orders: np.ndarray, length: int) -> np.ndarray:
     """Move a variable out of the chains one at a time, so that it is never held twice."""
-
-    def renumbered(chain: Record, order: np.ndarray) -> np.ndarray:
-        array = chain.posterior.pop(name)[:length]
+    first = chains[0][name][None, :length]
+    joined = first if len(chains) == 1 else np.empty((len(chains), *first.shape[1:]), first.dtype)
+    del first
+    for chain, order, out in zip(chains, orders, joined, strict=True):
+        out[:] = chain.pop(name)[:length]
         if (name == "z" or "cluster" in dims) and (order != np.arange(len(order))).any():
-            for part in np.array_split(array, 1 + array.nbytes // BATCH_BYTES):
-                orders = np.tile(order, (len(part), 1))
-                part[:] = renumber(part, orders) if name == "z" else reorder(part, orders, dims)
-        return array
-
-    return _join((renumbered(chain, order) for chain, order in zip(chains, orders, strict=True)), len(chains))
-
-
-def _join(arrays: Iterator[np.ndarray], count: int) -> np.ndarray:
-    joined = next(arrays)[None]
-    if count > 1:
-        joined, first = np.empty((count, *joined.shape[1:]), joined.dtype), joined
-        joined[:1] = first
-        del first
-        for out, array in zip(joined[1:], arrays, strict=True):
-            out[:] = array
+            for part in np.array_split(out, 1 + out.nbytes // BATCH_BYTES):
+                repeated = np.tile(order, (len(part), 1))
+                part[:] = renumber(part, repeated) if name == "z" else reorder(part, repeated, dims)
     return joined
 
 

@@ -1,8 +1,7 @@
 """Missing cells and blocks, predicted from a finished fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,10 +68,8 @@ class Imputation:
     def __repr__(self) -> str:
         counts = self.cells.groupby("block").size().reindex(list(self.units), fill_value=0)
         kind = "approximate " * self.approximate
-        return printed(
-            [f"{count(len(self.cells), 'cell')} imputed, with {kind}{100 * self.prob:g}% intervals."],
-            pd.DataFrame({"cells": counts, "units": self.units}),
-        )
+        sentence = f"{count(len(self.cells), 'cell')} imputed, with {kind}{100 * self.prob:g}% intervals."
+        return printed([sentence], pd.DataFrame({"cells": counts, "units": self.units}))
 
 
 def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
@@ -106,12 +103,7 @@ def _usual_exposure(draws: Draws, b: int) -> float:
 
 
 def _simulate(
-    rng: np.random.Generator,
-    component: BlockComponent,
-    values: Values,
-    labels: np.ndarray,
-    mask: np.ndarray,
-    exposure: float,
+    rng: np.random.Generator, component: BlockComponent, values: Values, labels: Any, mask: Any, exposure: float
 ) -> np.ndarray:
     """Draw the cells under the mask."""
     absent = mask.all(axis=1)
@@ -137,9 +129,8 @@ def _incomplete(joint: Joint) -> np.ndarray:
 def _summarise(model: Observation, mask: np.ndarray, drawn: np.ndarray, prob: float) -> pd.DataFrame:
     rows, features = np.nonzero(mask)
     schema = model.block.schema
-    table = pd.DataFrame(
-        {"block": model.name, "sample": model.samples[rows], "feature": pd.Index(schema.features)[features]}
-    )
+    names = pd.Index(schema.features)[features]
+    table = pd.DataFrame({"block": model.name, "sample": model.samples[rows], "feature": names})
     if levels := model.family.level_names():
         shares = np.array([(drawn == level).mean(axis=0) for level in range(len(levels))])
         table[["estimate", "lower", "upper"]] = np.nan

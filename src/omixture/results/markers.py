@@ -1,7 +1,5 @@
 """The features that define each cluster."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from scipy.special import expit
 
 from omixture.families.base import column_moments
 from omixture.model.joint import Joint, State
-from omixture.results.columns import as_columns, column_keys, mean_units
+from omixture.results.columns import as_columns, column_keys, column_names, mean_units
 from omixture.results.draws import Draws
 from omixture.results.parts import affordable_rows, alone, chunks, pick
 from omixture.model.profiles import Conditional, Profiles
@@ -19,19 +17,8 @@ from omixture.model.selection import Selection
 #: A block's intervals use as many draws as hold this many values, but at least `FEWEST_DRAWS`.
 VALUE_BUDGET, FEWEST_DRAWS = 10_000_000, 100
 RELEVANCE_STATES = 50
-_COLUMNS = [
-    "block",
-    "cluster",
-    "feature",
-    "level",
-    "mean",
-    "others",
-    "difference",
-    "lower",
-    "upper",
-    "effect",
-    "units",
-]
+_KEYS = ["block", "cluster", "feature", "level"]
+_COLUMNS = [*_KEYS, "mean", "others", "difference", "lower", "upper", "effect", "units"]
 
 
 def markers(draws: Draws, top: int | None, prob: float) -> pd.DataFrame:
@@ -44,9 +31,7 @@ def markers(draws: Draws, top: int | None, prob: float) -> pd.DataFrame:
     return table[_COLUMNS]
 
 
-def _block_markers(
-    draws: Draws, b: int, occupied: np.ndarray, top: int | None, prob: float
-) -> list[pd.DataFrame]:
+def _block_markers(draws: Draws, b: int, occupied: np.ndarray, top: int | None, prob: float) -> list:
     component, model = draws.joint.components[b], draws.joint.observations[b]
     features, levels = column_keys(model)
     size = component.k * model.n_features * max(len(model.family.level_names()), 1)
@@ -54,12 +39,8 @@ def _block_markers(
     means = model.family.expectation({n: draws.pooled(f"{model.name}_{n}", most) for n in component.reported})
     means = means if levels is None else means[:, :, features, levels]
     prevalence = draws.pooled("pi", most) * np.isin(np.arange(component.k), occupied)
-    names = {
-        "block": model.name,
-        "feature": np.array(model.block.schema.features, dtype=object)[features],
-        "level": "" if levels is None else np.array(model.family.level_names(), dtype=object)[levels],
-        "units": mean_units(model),
-    }
+    names: dict[str, Any] = {"block": model.name, "units": mean_units(model)}
+    names["feature"], names["level"] = column_names(model)
     spread, tables = _spread(draws, b), []
     for c in occupied:
         weights = prevalence * (np.arange(component.k) != c)
@@ -90,15 +71,11 @@ def _spread(draws: Draws, b: int) -> np.ndarray:
 def relevance(draws: Draws) -> pd.Series:
     """Return each feature's probability of differing between the clusters, by block and feature."""
     states = draws.affordable_states(most=RELEVANCE_STATES)
-    found = {
-        model.name: pd.Series(
-            _block_relevance(draws.joint, b, states) if draws.joint.k > 1 else 0.0, model.block.schema.features
-        )
-        for b, model in enumerate(draws.joint.observations)
-    }
-    return pd.concat(found, names=["block", "feature"]).rename(
-        "approximate_" * draws.approximate + "relevance"
-    )
+    found, name = {}, "approximate_" * draws.approximate + "relevance"
+    for b, observed in enumerate(draws.joint.observations):
+        probabilities = _block_relevance(draws.joint, b, states) if draws.joint.k > 1 else 0.0
+        found[observed.name] = pd.Series(probabilities, observed.block.schema.features)
+    return pd.concat(found, names=["block", "feature"]).rename(name)
 
 
 def _block_relevance(joint: Joint, b: int, states: list[State]) -> np.ndarray:

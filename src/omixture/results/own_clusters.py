@@ -4,8 +4,6 @@ Under the shared labels such a block merely looks uninformative, or its factors 
 So it has to be clustered afresh.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Summaries of the partition that no relabelling changes (Wade and Ghahramani's VI framework)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
@@ -35,11 +33,7 @@ def similarity(draws: Draws, samples: Iterable | int | None = None) -> pd.DataFr
     """Return P(z_i = z_j | x) for the given samples, or for a random subset of a given size."""
     ids, notes = draws.joint.samples, []
     if samples is None or np.ndim(samples) == 0:  # type: ignore[arg-type]
-        most = (
-            SIMILARITY_SAMPLES
-            if samples is None
-            else whole_number(samples, "`samples`, unless it is IDs,", 1)
-        )
+        most = whole_number(SIMILARITY_SAMPLES if samples is None else samples, "`samples`, unless it is IDs,", 1)
         rows = pick(draws, np.arange(len(ids)), most)
         if len(rows) < len(ids):
             notes.append(f"A random {len(rows):,} of the {len(ids):,} samples.")
@@ -189,11 +183,9 @@ class CredibleBall:
     approximate: bool
 
     def __repr__(self) -> str:
-        return (
-            f"{100 * self.prob:g}% {'approximate ' * self.approximate}credible ball from "
-            f"{count(self.n_draws, 'draw')}: radius {self.radius:.3f} nats\n"
-            f"{self.bounds.round(3).to_string()}"
-        )
+        ball = f"{100 * self.prob:g}% {'approximate ' * self.approximate}credible ball"
+        title = f"{ball} from {count(self.n_draws, 'draw')}: radius {self.radius:.3f} nats"
+        return f"{title}\n{self.bounds.round(3).to_string()}"
 
 
 def credible_ball(draws: Draws, estimate: pd.Series, prob: float) -> CredibleBall:
@@ -203,19 +195,11 @@ def credible_ball(draws: Draws, estimate: pd.Series, prob: float) -> CredibleBal
     radius = float(np.quantile(distance, prob, method="inverted_cdf"))
     inside = np.flatnonzero(distance <= radius)
     clusters = np.array([np.count_nonzero(np.bincount(z)) for z in drawn])
-    among = {
-        "horizontal": inside,
-        "upper": inside[clusters[inside] == clusters[inside].min()],
-        "lower": inside[clusters[inside] == clusters[inside].max()],
-    }
+    own = clusters[inside]
+    among = {"horizontal": inside, "upper": inside[own == own.min()], "lower": inside[own == own.max()]}
     chosen = [group[distance[group].argmax()] for group in among.values()]
-    bounds = pd.DataFrame(
-        {
-            "clusters": clusters[chosen],
-            "distance": distance[chosen],
-            "moved": (drawn[chosen] != labels).sum(1),
-        },
-        pd.Index(among, name="bound"),
-    )
+    moved = (drawn[chosen] != labels).sum(axis=1)
+    columns = {"clusters": clusters[chosen], "distance": distance[chosen], "moved": moved}
+    bounds = pd.DataFrame(columns, pd.Index(among, name="bound"))
     partitions = pd.DataFrame(np.vstack([labels, drawn[chosen]]).T, estimate.index, ["estimate", *among])
     return CredibleBall(prob, radius, partitions, bounds, len(drawn), draws.approximate)

@@ -1,6 +1,7 @@
 """Parts of the samples, which keep a summary's memory bounded on data of any size."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,7 @@ def generator(draws: Draws) -> np.random.Generator:
     return np.random.default_rng([draws.settings["seed"], 1])
 
 
-def chunks(
-    joint: Joint, cells: int = CHUNK_CELLS, rows: np.ndarray | None = None
-) -> Iterator[tuple[np.ndarray, Joint]]:
+def chunks(joint: Joint, cells: int = CHUNK_CELLS, rows: Any = None) -> Iterator[tuple[np.ndarray, Joint]]:
     """Yield the positions of a few samples at a time, by default of all, and the joint on them in memory."""
     rows = np.arange(joint.n) if rows is None else rows
     size = max(cells // (joint.width + joint.k), 4)

@@ -1,7 +1,5 @@
 """The clusters of new samples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -44,14 +42,11 @@ def block_log_likelihoods(joint: Joint, state: State) -> np.ndarray:
     return found
 
 
-def on_new_samples(
-    draws: Draws, new: Any, exposure: Mapping[str, Any] | None
-) -> tuple[Joint, tuple[str, ...]]:
+def on_new_samples(draws: Draws, new: Any, exposure: Mapping | None) -> tuple[Joint, tuple[str, ...]]:
     """Apply the fit's levels, scaling and priors to new data. Also return what was assumed on the way."""
     data = conform(new, draws.inputs)
-    used_blocks = {
-        m.name: data.blocks[m.name].with_features(m.block.schema.features) for m in draws.joint.observations
-    }
+    fitted = draws.joint.data.blocks
+    used_blocks = {name: data.blocks[name].with_features(fitted[name].schema.features) for name in fitted}
     joint = draws.joint.on(replace(data, blocks=used_blocks))
     if not isinstance(exposure, Mapping | None):
         raise InputError("`exposure` must be a dictionary by block name, as in {'rna': depths}.")

@@ -4,8 +4,6 @@ The ArviZ groups are stored as they are. The rest is under ``model`` and ``state
 one JSON attribute for what is not an array. Nothing in the file is code, and nothing is pickled.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import fields
@@ -16,11 +14,11 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from omixture import families
+from omixture.families import BUILT_IN
 from omixture.data.blocks import Block, Schema
 from omixture.errors import InputError
 from omixture.families.base import FAMILIES, Family, Values
-from omixture.io.files import replacing
+from omixture.io.files import FilePath, replacing
 from omixture.model.joint import Joint, State, component_for, in_memory
 from omixture.io.tables import is_lazy
 from omixture.model.allocation import Allocation
@@ -34,10 +32,9 @@ from omixture.results.draws import Draws
 #: Raise this, and add a migration to `load`, whenever the layout or the meaning of a value changes.
 FORMAT_VERSION = 2
 _OWN_GROUPS = ("model", "states")
-_BUILT_IN = {name: family for name in families.__all__ if isinstance(family := getattr(families, name), type)}
 
 
-def save(draws: Draws, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+def save(draws: Draws, path: FilePath, overwrite: bool = False) -> None:
     """Write a fit, with its model and data."""
     joint, groups = draws.joint, draws.idata.to_dict()
     described = []
@@ -55,7 +52,7 @@ def save(draws: Draws, path: str | os.PathLike[str], overwrite: bool = False) ->
         xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
 
 
-def load(path: str | os.PathLike[str]) -> Draws:
+def load(path: FilePath) -> Draws:
     """Read what `save` wrote."""
     try:
         tree = xr.load_datatree(path, engine="h5netcdf")
@@ -64,18 +61,11 @@ def load(path: str | os.PathLike[str]) -> Draws:
     if (found := tree.attrs.get("omixture_format")) is None:
         raise InputError(f"{path} is a netCDF file, but not one that `Fit.save` wrote.")
     if found > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {found}, and this omixture reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+        raise InputError(f"{path} has format {found}; this omixture reads up to {FORMAT_VERSION}. Upgrade it.")
     header = json.loads(tree.attrs["omixture"])
-    alpha, samples = (
-        np.array(header["alpha"]),
-        pd.Index(tree["posterior"]["obs"].to_numpy().tolist(), name="sample"),
-    )
-    blocks = [
-        _rebuild(description, _arrays(tree[f"model/block_{b}"]), tree, samples, len(alpha))
-        for b, description in enumerate(header["blocks"])
-    ]
+    alpha = np.array(header["alpha"])
+    samples = pd.Index(tree["posterior"]["obs"].to_numpy().tolist(), name="sample")
+    blocks = [_rebuild(own, b, tree, samples, len(alpha)) for b, own in enumerate(header["blocks"])]
     joint = Joint(samples, blocks, Allocation(alpha))
     groups = [_arrays(tree[f"states/{name}"]) for name in ["mixture", *(f"block_{b}" for b in range(len(blocks)))]]
     labels = groups[0].pop("labels").astype(np.intp)
@@ -83,9 +73,7 @@ def load(path: str | os.PathLike[str]) -> Draws:
         groups = _from_format_1(joint, groups)
     by_draw = [[{name: array[s, ...] for name, array in group.items()} for group in groups] for s in range(len(labels))]
     states = [State(z, prevalence, profiles) for z, (prevalence, *profiles) in zip(labels, by_draw, strict=True)]
-    idata = xr.DataTree.from_dict(
-        {n: child.to_dataset() for n, child in tree.children.items() if n not in _OWN_GROUPS}
-    )
+    idata = xr.DataTree.from_dict({n: tree[n].to_dataset() for n in tree.children if n not in _OWN_GROUPS})
     draws = Draws(joint, idata, states, header["settings"], list(map(Schema.from_json, header["inputs"])))
     if found == 1:  # Its log-likelihood of "counts" is a density of their logs.
         count_rounding(draws, with_jacobian=True)
@@ -106,10 +94,8 @@ def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
     for field in fields(family):
         value = getattr(family, field.name)
         if isinstance(value, pd.Series):
-            arrays |= {
-                f"series_{field.name}": value.to_numpy(float),
-                f"index_{field.name}": value.index.to_numpy(object),
-            }
+            arrays[f"series_{field.name}"] = value.to_numpy(float)
+            arrays[f"index_{field.name}"] = value.index.to_numpy(object)
         elif np.ndim(value) and isinstance(value, np.ndarray):
             arrays[f"family_{field.name}"] = value
         else:
@@ -121,13 +107,12 @@ def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
     elif is_lazy(values):  # Dense values that are in memory are in `observed_data` already.
         arrays["values"] = values
     description: dict = {"schema": vars(model.observed.block.schema), "family": type(family).__name__, "fields": plain}
-    description["module"] = None if type(family) in _BUILT_IN.values() else type(family).__module__
+    description["module"] = None if type(family) in BUILT_IN.values() else type(family).__module__
     return description | {"weight": model.weight, "select": bool(model.select)}, arrays
 
 
-def _rebuild(
-    description: dict[str, Any], arrays: dict[str, np.ndarray], tree: xr.DataTree, samples: pd.Index, k: int
-) -> BlockComponent:
+def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k: int) -> BlockComponent:
+    arrays = _arrays(tree[f"model/block_{b}"])
     keywords = {name: tuple(v) if isinstance(v, list) else v for name, v in description["fields"].items()}
     for key, array in arrays.items():
         prefix, _, name = key.partition("_")
@@ -150,9 +135,9 @@ def _rebuild(
 def _family(description: dict[str, Any]) -> type[Family]:
     """Find a family's class. A user's own never stands in for omixture's, nor the reverse."""
     name, module = description["family"], description.get("module")  # Format 1 has no module.
-    if module is None and name in _BUILT_IN:
-        return _BUILT_IN[name]
-    own = {where: family for (where, called), family in FAMILIES.items() if called == name and family is not _BUILT_IN.get(name)}
+    if module is None and name in BUILT_IN:
+        return BUILT_IN[name]
+    own = {where: family for (where, called), family in FAMILIES.items() if called == name and family is not BUILT_IN.get(name)}
     # What was `__main__` when the fit was saved has another name when it is imported.
     if module in own or len(own) == 1:
         return own.get(module) or own.popitem()[1]  # type: ignore[arg-type]

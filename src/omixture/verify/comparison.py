@@ -1,7 +1,5 @@
 """Compares label draws with a reference, through events that do not depend on the clusters' names."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -87,14 +85,10 @@ class _Events:
 
     def __call__(self, labels: np.ndarray) -> np.ndarray:
         sizes = _sizes(labels)
-        return np.hstack(
-            [
-                labels[:, self.first] == labels[:, self.second],
-                (sizes > 0).sum(axis=1)[:, None] == self.occupied,
-                sizes.max(axis=1)[:, None] > self.largest,
-                (labels[:, None] == self.partitions).all(axis=2),
-            ]
-        )
+        together = labels[:, self.first] == labels[:, self.second]
+        occupied = (sizes > 0).sum(axis=1)[:, None] == self.occupied
+        largest = sizes.max(axis=1)[:, None] > self.largest
+        return np.hstack([together, occupied, largest, (labels[:, None] == self.partitions).all(axis=2)])
 
 
 def _sizes(labels: np.ndarray) -> np.ndarray:

@@ -46,9 +46,7 @@ def label_probabilities(model: Mixture, pi: Any, profiles: Mapping[str, Any]) ->
         If no cluster can explain some sample.
     """
     joint = loaded_joint(model)
-    total = np.sum(
-        [_log_likelihood(block, _variables(block, profiles)) for block in joint.components], axis=0
-    )
+    total = np.sum([_log_likelihood(c, _variables(c, profiles)) for c in joint.components], axis=0)
     return _normalised(joint.samples, pi, total)
 
 
@@ -132,24 +130,18 @@ def profile_conditional(model: Mixture, labels: Any, block: str, **given: Any) -
     family = chosen.family
     if unknown := set(given) - set(family.nonconjugate):
         raise InputError(f"Block {block!r} has no non-conjugate parameter {min(unknown)!r}.")
-    fixed = {
-        name: np.log(_shaped(checked(value, f"`{name}`"), (chosen.observed.n_features,), name))
-        for name, value in given.items()
-    }
+    shape = (chosen.observed.n_features,)
+    fixed = {name: np.log(_shaped(checked(value, f"`{name}`"), shape, name)) for name, value in given.items()}
     features = chosen.fresh().conditional(_labels(joint, labels), family.nonconjugate_start() | fixed)
     parameters = features.family.conditional(features.totals)
     dims, coords = full_dims(block, chosen.reported[chosen.switched[0]]), coordinates(joint)
-    return xr.Dataset(
-        {name: (dims, values) for name, values in parameters.items()}, {dim: coords[dim] for dim in dims}
-    )
+    return xr.Dataset({n: (dims, v) for n, v in parameters.items()}, {dim: coords[dim] for dim in dims})
 
 
 def fixed_priors(model: Mixture) -> Mixture:
     """Return a model that has no hyperprior, or refuse."""
     if model.hyperpriors:
-        raise InputError(
-            f"`{min(model.hyperpriors)}` has a hyperprior, so there is no exact answer. Give it a value."
-        )
+        raise InputError(f"`{min(model.hyperpriors)}` has a hyperprior, so there is no exact answer.")
     return model
 
 
@@ -209,7 +201,6 @@ def _normalised(samples: pd.Index, pi: Any, log_likelihood: np.ndarray) -> pd.Da
     if pi.shape != (k,) or (pi < 0).any() or abs(pi.sum() - 1) > 1e-3:
         raise InputError(f"`pi` must be {k} probabilities that sum to one; got {pi}.")
     with np.errstate(divide="ignore"):
-        assignment = gibbs.assign(
-            Joint(samples, [], Allocation(np.ones(k))), {"log_pi": np.log(pi)}, log_likelihood
-        )
+        log_pi = np.log(pi)
+    assignment = gibbs.assign(Joint(samples, [], Allocation(np.ones(k))), {"log_pi": log_pi}, log_likelihood)
     return pd.DataFrame(assignment.probabilities, samples.rename("sample"), pd.RangeIndex(k, name="cluster"))

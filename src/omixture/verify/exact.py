@@ -60,10 +60,8 @@ class ExactPosterior:
         return pd.DataFrame(np.array(together), self.samples, self.samples)
 
     def __repr__(self) -> str:
-        return (
-            f"Exact posterior over {len(self.labels):,} labellings of {len(self.samples)} samples, "
-            f"log evidence {self.log_evidence:.4f}"
-        )
+        size = f"{len(self.labels):,} labellings of {len(self.samples)} samples"
+        return f"Exact posterior over {size}, log evidence {self.log_evidence:.4f}"
 
 
 def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None = None) -> ExactPosterior:
@@ -100,13 +98,11 @@ def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None 
             )
 
     labels = np.array(list(product(range(joint.k), repeat=n)))
-    log_joint = np.empty(len(labels))
+    log_joint, alpha = np.empty(len(labels)), joint.allocation.alpha
     for start in range(0, len(labels), _CHUNK):
         members = np.eye(joint.k)[labels[start : start + _CHUNK].T]
         log_likelihood = sum(_log_marginal(block, members) for block in blocks)
-        log_prior = _log_beta(joint.allocation.alpha + members.sum(axis=0)) - _log_beta(
-            joint.allocation.alpha
-        )
+        log_prior = _log_beta(alpha + members.sum(axis=0)) - _log_beta(alpha)
         log_joint[start : start + _CHUNK] = log_prior + log_likelihood
     if added is not None:
         log_joint += [added(labelling) for labelling in labels]
@@ -134,6 +130,6 @@ def _log_marginal(block: Profiles, members: np.ndarray) -> np.ndarray:
     # The integrand is a polynomial of degree p in the share, for which these nodes are exact.
     shares, weights = roots_sh_legendre(block.observed.n_features // 2 + 1)
     at_nodes = [
-        block.selection.summed_out(apart - together, {"relevant_share": s}).sum(axis=1) for s in logit(shares)
+        block.selection.summed_out(apart - together, {"relevant_share": s}).sum(1) for s in logit(shares)
     ]
     return base + together.sum() + logsumexp(at_nodes, axis=0, b=weights[:, None])

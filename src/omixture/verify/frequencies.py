@@ -1,7 +1,5 @@
 """Whether events occur as often in a chain as they should, allowing for Monte Carlo error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -92,11 +90,8 @@ def judge(
     tail = level / (2 * len(names))
     (low, high), (reference_low, reference_high) = draws.interval(tail), reference.interval(tail)
     difference = draws.value - reference.value
-    tolerance = np.where(
-        difference > 0,
-        draws.value - low + reference_high - reference.value,
-        high - draws.value + reference.value - reference_low,
-    )
+    if_higher = draws.value - low + reference_high - reference.value
+    tolerance = np.where(difference > 0, if_higher, high - draws.value + reference.value - reference_low)
     excess = np.abs(difference) / np.maximum(tolerance, 1e-9)
     columns = {"draws": draws.value, "reference": reference.value, "tolerance": tolerance}
     table = pd.DataFrame(columns, pd.Index(names, name="event")).iloc[np.argsort(-excess, kind="stable")]

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+type Array = np.ndarray
+
 #: A membership weight below this cannot change a total that holds a whole sample.
 NEGLIGIBLE = 1e-18
 
@@ -18,25 +20,17 @@ class Design(ABC):
 
     Every family's log density is ``sum_s T_s(x) natural_s + log_base``, so these two sums are all
     that any engine needs from the data. Missing cells are in neither.
-
-    Attributes
-    ----------
-    values
-        Rows x features, in a form that each design defines.
-    rows
-        The sample that each row belongs to.
-    n_statistics
-        The number of statistics for each cell.
-    exposure
-        Each row's exposure; one, except for counts.
-    log_base
-        The part of each row's log density that no parameter changes.
     """
 
+    #: Rows x features, in a form that each design defines.
     values: Any
+    #: The sample that each row belongs to.
     rows: np.ndarray
+    #: The number of statistics for each cell.
     n_statistics: int
+    #: Each row's exposure; one, except for counts.
     exposure: np.ndarray
+    #: The part of each row's log density that no parameter changes.
     log_base: np.ndarray
 
     #: Kernel ``(term, row, cluster, sign)`` that moves a row into or out of a cluster's totals.

@@ -5,7 +5,7 @@ from typing import override
 
 import numpy as np
 
-from omixture.data.designs.base import NEGLIGIBLE, Design
+from omixture.data.designs.base import NEGLIGIBLE, Array, Design
 from omixture.data.designs.term import Term
 from omixture.numerics.jit import kernel
 from omixture.numerics.threads import over_ranges
@@ -29,11 +29,8 @@ class LevelDesign(Design):
 
     @override
     def add_log_likelihood(self, natural: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
-        over_ranges(
-            lambda r: _add_looked_up(self.values[r], self.rows[r], natural, base[r], out),
-            len(self.rows),
-            self.values.size * len(natural),
-        )
+        n, work = len(self.rows), self.values.size * len(natural)
+        over_ranges(lambda r: _add_looked_up(self.values[r], self.rows[r], natural, base[r], out), n, work)
 
     @override
     def columns(self, features: np.ndarray) -> np.ndarray:
@@ -53,9 +50,7 @@ def _add_counts(codes: np.ndarray, rows: np.ndarray, membership: np.ndarray, tot
 
 
 @kernel
-def _add_looked_up(
-    codes: np.ndarray, rows: np.ndarray, natural: np.ndarray, base: np.ndarray, out: np.ndarray
-) -> None:
+def _add_looked_up(codes: Array, rows: Array, natural: Array, base: Array, out: Array) -> None:
     k, levels, p = natural.shape
     # Slot 0 is for missing cells, so the loop needs no branch. Clusters go four at a time.
     table = np.zeros((p, levels + 1, k + 3))

@@ -1,8 +1,10 @@
 """The loops behind the designs of powers. Each reads a value once, for all clusters."""
 
+from typing import Any
+
 import numpy as np
 
-from omixture.data.designs.base import NEGLIGIBLE
+from omixture.data.designs.base import NEGLIGIBLE, Array
 from omixture.numerics.jit import inline, kernel, lean_kernel, prefetch
 
 # Features in one pass, chosen so that their coefficients stay in the processor's cache.
@@ -29,14 +31,7 @@ def _four_rows(x: tuple, linear: np.ndarray, quadratic: np.ndarray | None) -> tu
 
 
 @lean_kernel
-def _add_polynomial(
-    values: np.ndarray,
-    scale: np.ndarray | None,
-    rows: np.ndarray,
-    natural: np.ndarray,
-    s: int,
-    out: np.ndarray,
-) -> None:
+def _add_polynomial(values: Array, scale: Any, rows: Array, natural: Array, s: int, out: Array) -> None:
     """Add the terms of statistic `s`, and for s = 1 those of the squares too, if there are any."""
     n, p = values.shape
     squares = s == 1 and natural.shape[1] == 3
@@ -59,9 +54,7 @@ def _add_polynomial(
 
 
 @kernel
-def add_constants(
-    exposure: np.ndarray, rows: np.ndarray, natural: np.ndarray, base: np.ndarray, out: np.ndarray
-) -> None:
+def add_constants(exposure: Array, rows: Array, natural: Array, base: Array, out: Array) -> None:
     """Add each row's base, and its exposure times the coefficients of the first statistic."""
     for c in range(len(natural)):
         constant = natural[c, 0].sum()
@@ -71,30 +64,19 @@ def add_constants(
 
 @kernel
 def add_dense(
-    values: np.ndarray,
-    observed: np.ndarray | None,
-    exposure: np.ndarray,
-    rows: np.ndarray,
-    start: int,
-    stop: int,
-    natural: np.ndarray,
-    base: np.ndarray,
-    out: np.ndarray,
+    values: Array, observed: Any, exposure: Array, rows: Array, natural: Array, base: Array, out: Array
 ) -> None:
-    """Add the log-likelihoods of a range of dense rows."""
-    exposure, rows, base = exposure[start:stop], rows[start:stop], base[start:stop]
-    _add_polynomial(values[start:stop], None, rows, natural, 1, out)
+    """Add the log-likelihoods of dense rows."""
+    _add_polynomial(values, None, rows, natural, 1, out)
     if observed is None:
         add_constants(exposure, rows, natural, base, out)
     else:
-        _add_polynomial(observed[start:stop], exposure, rows, natural, 0, out)
+        _add_polynomial(observed, exposure, rows, natural, 0, out)
         add_constants(np.zeros(len(rows)), rows, natural, base, out)
 
 
 @kernel
-def add_product(
-    statistics: np.ndarray, rows: np.ndarray, natural: np.ndarray, base: np.ndarray, out: np.ndarray
-) -> None:
+def add_product(statistics: Array, rows: Array, natural: Array, base: Array, out: Array) -> None:
     """Add the log-likelihoods by BLAS, given (statistics x features) x rows."""
     sums = natural.reshape(len(natural), -1) @ statistics
     for i in range(len(rows)):
@@ -103,14 +85,7 @@ def add_product(
 
 
 @lean_kernel
-def add_sparse(
-    data: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    natural: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def add_sparse(data: Array, indices: Array, starts: Array, rows: Array, natural: Array, out: Array) -> None:
     """Add the terms of the stored cells. `natural` is features x statistics x clusters."""
     squares = natural.shape[1] == 3
     for i in range(len(rows)):
@@ -118,19 +93,13 @@ def add_sparse(
         for cell in range(starts[i], starts[i + 1]):
             x, coefficients = data[cell], natural[indices[cell]]
             for c in range(len(sums)):
-                sums[c] += x * (
-                    coefficients[1, c] + x * coefficients[2, c] if squares else coefficients[1, c]
-                )
+                slope = coefficients[1, c] + x * coefficients[2, c] if squares else coefficients[1, c]
+                sums[c] += x * slope
 
 
 @kernel
 def add_dense_totals(
-    values: np.ndarray,
-    observed: np.ndarray | None,
-    exposure: np.ndarray,
-    rows: np.ndarray,
-    membership: np.ndarray,
-    totals: np.ndarray,
+    values: Array, observed: Any, exposure: Array, rows: Array, membership: Array, totals: Array
 ) -> None:
     """Do the work of `PowerDesign.add_totals`."""
     k, n_statistics, p = totals.shape
@@ -155,9 +124,8 @@ def add_dense_totals(
                 if observed is None:
                     exposures[c] += exposed[0] + exposed[1] + exposed[2] + exposed[3]
                 else:
-                    _add_four_rows(
-                        (observed[i0], observed[i1], observed[i2], observed[i3]), exposed, totals[c, 0], None
-                    )
+                    seen = (observed[i0], observed[i1], observed[i2], observed[i3])
+                    _add_four_rows(seen, exposed, totals[c, 0], None)
     for c in range(k):
         for j in range(p):
             totals[c, 0, j] += exposures[c]
@@ -174,17 +142,9 @@ def _add_four_rows(x: tuple, weights: tuple, sums: np.ndarray, squares: np.ndarr
 
 
 @kernel
-def add_sparse_totals(
-    data: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    exposure: np.ndarray,
-    rows: np.ndarray,
-    membership: np.ndarray,
-    totals: np.ndarray,
-) -> None:
+def add_sparse_totals(csr: tuple, exposure: Array, rows: Array, membership: Array, totals: Array) -> None:
     """Do the work of `SparsePowerDesign.add_totals`."""
-    k, n_statistics, p = totals.shape
+    (data, indices, starts), (k, n_statistics, p) = csr, totals.shape
     for c in range(k):
         exposed = 0.0
         for i in range(len(rows)):

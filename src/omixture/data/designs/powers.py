@@ -11,7 +11,7 @@ from scipy import sparse
 from omixture.data.designs import loops
 from omixture.data.designs.base import Design, as_dense
 from omixture.data.designs.term import Term
-from omixture.numerics.threads import WORTH_SHARING, over_ranges
+from omixture.numerics.threads import over_ranges
 
 NARROW = 32
 
@@ -29,15 +29,10 @@ def _move(term: Term, row: int, cluster: int, sign: float) -> None:
 
 @dataclass(frozen=True, eq=False)
 class PowerDesign(Design):
-    """Powers of dense values.
+    """Powers of dense values."""
 
-    Attributes
-    ----------
-    observed
-        Ones and zeros like `values`, or None if nothing is missing. Missing values are stored as
-        zero, so only the first statistic needs this mask.
-    """
-
+    #: Ones and zeros like `values`, or None if nothing is missing. Missing values are stored as zero, so only the
+    #: first statistic needs this mask.
     observed: np.ndarray | None = None
     move = staticmethod(_move)
 
@@ -47,13 +42,11 @@ class PowerDesign(Design):
 
     @override
     def add_log_likelihood(self, natural: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
-        work = self.values.size * len(natural)
         if self._statistics is not None:
             loops.add_product(self._statistics, self.rows, natural, base, out)
-        elif work < WORTH_SHARING:
-            self._add_rows(0, len(self.rows), natural, base, out)
         else:
-            over_ranges(lambda r: self._add_rows(r.start, r.stop, natural, base, out), len(self.rows), work)
+            work = self.values.size * len(natural)
+            over_ranges(lambda part: self._add_rows(part, natural, base[part], out), len(self.rows), work)
 
     @cached_property
     def _statistics(self) -> np.ndarray | None:
@@ -64,10 +57,9 @@ class PowerDesign(Design):
         exposure = self.exposure * (np.ones_like(x) if self.observed is None else self.observed.T)
         return np.ascontiguousarray(np.vstack([exposure, x, x**2][: self.n_statistics]))
 
-    def _add_rows(
-        self, start: int, stop: int, natural: np.ndarray, base: np.ndarray, out: np.ndarray
-    ) -> None:
-        loops.add_dense(self.values, self.observed, self.exposure, self.rows, start, stop, natural, base, out)
+    def _add_rows(self, part: slice, natural: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
+        observed = None if self.observed is None else self.observed[part]
+        loops.add_dense(self.values[part], observed, self.exposure[part], self.rows[part], natural, base, out)
 
     @property
     @override
@@ -76,16 +68,13 @@ class PowerDesign(Design):
 
     @override
     def columns(self, features: np.ndarray) -> np.ndarray:
-        return (
-            self._with_gaps
-            if len(features) == self.values.shape[1]
-            else np.take(self._with_gaps, features, axis=1)
-        )
+        whole = len(features) == self.values.shape[1]
+        return self._with_gaps if whole else np.take(self._with_gaps, features, axis=1)
 
     @cached_property
     def _with_gaps(self) -> np.ndarray:
-        return (
-            as_dense(self.values) if self.observed is None else np.where(self.observed, self.values, np.nan)
+        return as_dense(
+            self.values if self.observed is None else np.where(self.observed, self.values, np.nan)
         )
 
     @cached_property
@@ -111,20 +100,13 @@ class SparsePowerDesign(PowerDesign):
 
     @override
     def add_totals(self, membership: np.ndarray, totals: np.ndarray) -> None:
-        csr = self.values
-        loops.add_sparse_totals(
-            csr.data, csr.indices, csr.indptr, self.exposure, self.rows, membership, totals
-        )
+        csr = self.values.data, self.values.indices, self.values.indptr
+        loops.add_sparse_totals(csr, self.exposure, self.rows, membership, totals)
 
-    def _add_rows(
-        self, start: int, stop: int, natural: np.ndarray, base: np.ndarray, out: np.ndarray
-    ) -> None:
-        csr, part = self.values, slice(start, stop)
-        loops.add_constants(self.exposure[part], self.rows[part], natural, base[part], out)
-        by_feature = np.ascontiguousarray(natural.T)
-        loops.add_sparse(
-            csr.data, csr.indices, csr.indptr[start : stop + 1], self.rows[part], by_feature, out
-        )
+    def _add_rows(self, part: slice, natural: np.ndarray, base: np.ndarray, out: np.ndarray) -> None:
+        csr, rows, by_feature = self.values, self.rows[part], np.ascontiguousarray(natural.T)
+        loops.add_constants(self.exposure[part], rows, natural, base, out)
+        loops.add_sparse(csr.data, csr.indices, csr.indptr[part.start : part.stop + 1], rows, by_feature, out)
 
     @override
     def project(self, matrix: np.ndarray) -> np.ndarray:
@@ -136,20 +118,14 @@ class SparsePowerDesign(PowerDesign):
 
 
 def power_design(
-    values: Any,
-    rows: np.ndarray,
-    degree: int,
-    *,
-    exposure: np.ndarray | None = None,
-    log_base: np.ndarray | None = None,
-    dtype: type = np.float64,
+    values: Any, rows: np.ndarray, degree: int, *, exposure: Any = None, dtype: type = float
 ) -> PowerDesign:
     """Build the design for sparse values, or for dense ones with NaN in missing cells.
 
     Dense values are stored as `dtype`: reading them is most of the cost of a sweep.
     """
     exposure = np.ones(len(rows)) if exposure is None else exposure
-    log_base = np.zeros(len(rows)) if log_base is None else log_base
+    log_base = np.zeros(len(rows))
     if sparse.issparse(values):
         return SparsePowerDesign(values.astype(float, copy=False), rows, degree + 1, exposure, log_base)
     missing = np.isnan(values)

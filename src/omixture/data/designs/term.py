@@ -10,43 +10,29 @@ from omixture.numerics.jit import as_pointer
 
 
 class Term(NamedTuple):
-    """One factor of p(x | z), with the profiles integrated out.
+    """One factor of p(x | z), with the profiles integrated out."""
 
-    Attributes
-    ----------
-    values
-        Rows x features, with NaN in missing cells.
-    exposure
-        Each row's exposure.
-    row_of
-        Each sample's row, or -1 if it has none.
-    prior
-        Hyperparameters x features.
-    totals
-        Clusters x statistics x features, times `weight`. Moves keep them up to date.
-    shared
-        Any running quantities that the clusters share.
-    weight
-        The power to which the likelihood is raised.
-    complete
-        Whether every cell is observed.
-    """
-
+    #: Rows x features, with NaN in missing cells.
     values: np.ndarray
+    #: Each row's exposure.
     exposure: np.ndarray
+    #: Each sample's row, or -1 if it has none.
     row_of: np.ndarray
+    #: Hyperparameters x features.
     prior: np.ndarray
+    #: Clusters x statistics x features, times `weight`. Moves keep them up to date.
     totals: np.ndarray
+    #: Any running quantities that the clusters share.
     shared: np.ndarray
+    #: The power to which the likelihood is raised.
     weight: float
+    #: Whether every cell is observed.
     complete: bool
 
 
 _VECTOR, _MATRIX, _INDICES = types.float64[::1], types.float64[:, ::1], types.intp[::1]
-_TERM = types.NamedTuple(
-    (_MATRIX, _VECTOR, _INDICES, _MATRIX, types.float64[:, :, ::1], _VECTOR, types.float64, types.boolean),
-    Term,
-)
+_FIELDS = (_MATRIX, _VECTOR, _INDICES, _MATRIX, types.float64[:, :, ::1], _VECTOR, types.float64, types.bool_)
+_ARGUMENTS = (types.NamedTuple(_FIELDS, Term), types.intp, types.intp)
 
 
 @cache
@@ -57,7 +43,5 @@ def as_pointers(move: Any, predict: Any) -> tuple[Any, Any]:
     ``predict(term, row, cluster)`` is the rise in log p(x | z) from adding it, up to a constant
     that depends on neither the cluster nor the other rows' labels.
     """
-    return (
-        as_pointer(move, types.void(_TERM, types.intp, types.intp, types.float64)),
-        as_pointer(predict, types.float64(_TERM, types.intp, types.intp)),
-    )
+    moving, predicting = types.void(*_ARGUMENTS, types.float64), types.float64(*_ARGUMENTS)
+    return as_pointer(move, moving), as_pointer(predict, predicting)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, override
 import numpy as np
 
 from omixture.families.base import Values
-from omixture.families.links import Affine, Identity, PositiveDefinite
+from omixture.families.links import Link, PositiveDefinite, Standardised
 from omixture.model.component import BlockComponent, Collapsible, MeanField, Statistics, Unknown
 from omixture.model.factors import integration, latent, refinement, regression, rescaling
 from omixture.model.factors.integration import Scores
@@ -60,9 +60,9 @@ class Factors(BlockComponent, Collapsible, MeanField):
         mean, precision = self.family.parameters.values()
         return {
             "offset": Unknown(("feature",), mean),
-            "loadings": Unknown(("feature", "factor"), Affine(0.0, vars(mean)["scale"][:, None])),
+            "loadings": Unknown(("feature", "factor"), Standardised(0.0, vars(mean)["scale"][:, None])),
             "precision": Unknown(("feature",), precision),
-            "factor_mean": Unknown(("cluster", "factor"), Identity()),
+            "factor_mean": Unknown(("cluster", "factor"), Link()),
             "factor_precision": Unknown(("factor", "factor_"), PositiveDefinite()),
         }
 
@@ -82,9 +82,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
     def augment(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
         scores = self._scores(values)
         pulled = apply(scores.root, scores.linear[labels[self.observed.block.rows]])
-        return values | {
-            "scores": scores.own + apply(scores.root.mT, pulled + rng.standard_normal(pulled.shape))
-        }
+        deviations = apply(scores.root.mT, pulled + rng.standard_normal(pulled.shape))
+        return values | {"scores": scores.own + deviations}
 
     def _cluster_sums(self, membership: np.ndarray, scores: np.ndarray) -> Statistics:
         return tuple(map(self.weighted, (membership.sum(axis=0), membership.T @ scores, scores.T @ scores)))
@@ -96,12 +95,9 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def draw(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
         sums = regression.sums(self.observed.at(values), values["scores"])
-        features, clusters = (
-            regression.Posterior(self.family.given(values), *sums),
-            self._clusters(labels, values),
-        )
+        features = regression.Posterior(self.family.given(values), *sums)
         values = values | self.selection.draw(rng, features, values)
-        values |= features.draw(rng, values.get("relevant")) | clusters.draw(rng)
+        values |= features.draw(rng, values.get("relevant")) | self._clusters(labels, values).draw(rng)
         # A weighted likelihood does change with the scores' scale.
         return self.selection.switch(rescaling.draw(rng, values) if self.weight == 1 else values)
 
@@ -113,9 +109,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def log_evidence(self, labels: np.ndarray, values: Values, powers: np.ndarray) -> np.ndarray:
         apart = self._clusters(labels, values)
-        together = latent.Posterior(
-            apart.counts.sum(keepdims=True), apart.sums.sum(axis=0)[None], apart.squares
-        )
+        counts, sums = apart.counts.sum(keepdims=True), apart.sums.sum(axis=0, keepdims=True)
+        together = latent.Posterior(counts, sums, apart.squares)
         return powers * (apart.log_marginal - together.log_marginal)
 
     @override
@@ -140,9 +135,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
             # Principal components are the first scores, on the scale at which the loadings match their prior.
             found, variances = self.principal_components(self.dimensions)
             noise = max(1 - variances.sum() / self.observed.n_features, 0.1)
-            scores = np.pad(
-                found * np.sqrt(variances / noise), [(0, 0), (0, self.dimensions - len(variances))]
-            )
+            scores = np.zeros((len(found), self.dimensions))
+            scores[:, : len(variances)] = found * np.sqrt(variances / noise)
             return regression.sums(design, scores) + self._cluster_sums(membership, scores)
         own, _, covariance, linear, _ = local
         pull = membership @ linear
@@ -154,23 +148,16 @@ class Factors(BlockComponent, Collapsible, MeanField):
         spread -= outer_products(pull, np.ones(len(pull)), pooled)
         uncertainty = covariance * (len(own) if pooled else 1) + covariance @ spread @ covariance
         pulled_sums = np.einsum("cab,cb->ca", np.tensordot(weights.T, covariance, 1), linear)
-        clusters = (
-            membership.sum(axis=0),
-            membership.T @ own + pulled_sums,
-            mean.T @ mean + uncertainty.sum(axis=0),
-        )
+        squares = mean.T @ mean + uncertainty.sum(axis=0)
+        clusters = membership.sum(axis=0), membership.T @ own + pulled_sums, squares
         return regression.sums(design, mean, uncertainty) + tuple(map(self.weighted, clusters))
 
     @override
     def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
         if previous and self.weight == 1:
-            statistics = rescaling.optimise(
-                statistics, previous.moments, previous.clusters.expected.precision
-            )
-        features, clusters = (
-            regression.Posterior(self.family, *statistics[:3]),
-            latent.Posterior(*statistics[3:]),
-        )
+            statistics = rescaling.optimise(statistics, previous.moments, previous.clusters.expected)
+        features = regression.Posterior(self.family, *statistics[:3])
+        clusters = latent.Posterior(*statistics[3:])
         inclusion, kl_inclusion = self.selection.update(features, previous and previous.inclusion)
         moments, kl_features = features.expected(inclusion)
         return Approximation(features, clusters, moments, inclusion, kl_inclusion + kl_features + clusters.kl)
@@ -178,9 +165,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def sample(self, rng: np.random.Generator, q: Approximation) -> Values:
         values = self.selection.sample(rng, q.inclusion)
-        return self.selection.switch(
-            values | q.features.draw(rng, values.get("relevant")) | q.clusters.draw(rng)
-        )
+        values |= q.features.draw(rng, values.get("relevant")) | q.clusters.draw(rng)
+        return self.selection.switch(values)
 
     @override
     def _find_principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -219,10 +205,7 @@ class Factors(BlockComponent, Collapsible, MeanField):
     def cells(self, rng: np.random.Generator, variables: Values, labels: np.ndarray) -> Values:
         root = inverse_roots(np.array(variables["factor_precision"][None]))[0]
         scores = variables["factor_mean"][labels] + rng.standard_normal((len(labels), self.dimensions)) @ root
-        return {
-            "mean": variables["offset"] + scores @ variables["loadings"].T,
-            "precision": variables["precision"],
-        }
+        return variables | {"mean": variables["offset"] + scores @ variables["loadings"].T}
 
     @override
     def cells_given_data(self, rng: np.random.Generator, values: Values, labels: np.ndarray) -> Values:
@@ -236,9 +219,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
         import pymc as pm
 
         own = scope.variables
-        self.family.declare(
-            lambda name, *rest: scope.declare(name.replace("mean", "offset"), *rest), scope.priors
-        )
+        names = {"mean": "offset", "precision": "precision"}
+        self.family.declare(lambda name, *law: scope.declare(names[name], *law), scope.priors)
         latent.declare(scope.declare, self.dimensions)
         sigma = (self.observed.n_features * own["precision"][:, None]) ** -0.5
         self.selection.declare(scope, lambda declare: declare("loadings", pm.Normal, 0.0, sigma))
@@ -247,6 +229,5 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         parameters = [variables[name] for name in self.unknowns]
-        return integration.symbolic(
-            parameters, x, observed, self.dimensions, self.weight, self.observed.design.complete
-        )
+        complete = self.observed.design.complete
+        return integration.symbolic(parameters, x, observed, self.dimensions, self.weight, complete)

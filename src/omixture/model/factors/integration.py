@@ -1,7 +1,5 @@
 """Integrating the factor scores out of a sample's likelihood, in NumPy and as a PyTensor graph."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +35,8 @@ def integrate(design: Any, moments: regression.Moments, density: latent.Density,
     q, complete = len(density.precision), design.complete
     constant, linear, precision = _weigh(density, weight, np.eye(q), q)
 
-    second = (
-        moments.second(pooled=True) if complete else masked_sums(design.mask, moments.second(pooled=False))
-    )
+    second = moments.second(pooled=complete)
+    second = second if complete else masked_sums(design.mask, second)
     first = design.project(moments.coefficients * moments.weight[:, None])
     at_zero = np.zeros((design.rows.max(initial=0) + 1, 1))
     design.add_log_likelihood(moments.natural, design.log_base + first[:, 0] - second[:, 0, 0] / 2, at_zero)

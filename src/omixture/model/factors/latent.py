@@ -10,8 +10,6 @@ With the covariance integrated out, the evidence for a partition hardly depends 
 are scaled or rotated. That lets labels move freely, without the loadings having to follow.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -104,10 +102,8 @@ class Posterior:
         """Draw the precision by Bartlett's decomposition, then the means."""
         half = self.root.T @ draw_bartlett(rng, self.degrees, self.q)
         noise = np.linalg.solve(half.T, rng.standard_normal(self.means.shape).T).T
-        return {
-            "factor_mean": self.means + noise / np.sqrt(self.weights)[:, None],
-            "factor_precision": half @ half.T,
-        }
+        means = self.means + noise / np.sqrt(self.weights)[:, None]
+        return {"factor_mean": means, "factor_precision": half @ half.T}
 
     def running(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a `Term`'s totals, and its shared state: degrees, log |scatter|, scatter^-1, work space."""

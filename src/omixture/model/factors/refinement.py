@@ -26,9 +26,8 @@ def refine(single: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     loadings, precision = q.moments.coefficients[:, 1:], q.moments.weight
     leverage = precision * np.einsum("ja,ja->j", loadings @ scores.covariance.mean(axis=0), loadings)
     weights = -2 * q.moments.natural[0, 2] * np.maximum(1 - leverage, 0.01)
-    correlations = (
-        standardised(single.observed.design.columns(np.arange(len(weights)))).T @ basis / len(basis)
-    )
+    columns = standardised(single.observed.design.columns(np.arange(len(weights))))
+    correlations = columns.T @ basis / len(basis)
     weighted = correlations * np.sqrt(weights / weights.mean())[:, None]
     _, singular, rotation = np.linalg.svd(weighted, full_matrices=False)
     return basis @ rotation.T, singular**2

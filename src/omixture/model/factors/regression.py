@@ -9,8 +9,6 @@ The offset and precision have the `Normal` family's prior. Dividing by the numbe
 the scores' scale: the block measures each to within about one unit.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,11 +62,8 @@ def sums(design: Any, scores: np.ndarray, uncertainty: Any = 0.0) -> tuple[np.nd
     regressors = np.column_stack([np.ones(len(scores)), scores])
     gram = outer_products(regressors, regressors[:, 0], pooled=design.complete)
     gram[:, 1:, 1:] += uncertainty
-    return (
-        design.pooled,
-        design.cross(regressors),
-        gram if design.complete else masked_sums(design.mask.T, gram),
-    )
+    gram = gram if design.complete else masked_sums(design.mask.T, gram)
+    return design.pooled, design.cross(regressors), gram
 
 
 class Posterior:
@@ -97,10 +92,8 @@ class Posterior:
         self.shape = shape_0 + totals[0, 0] / 2
         residual = totals[0, 2] + weight_0 * mean_0**2 - self.effects[:, 0] ** 2
         explained = np.einsum("jd,jd->j", self.effects[:, 1:], self.effects[:, 1:])
-        self.rate_without, self.rate = (
-            rate_0 + np.abs(residual) / 2,
-            rate_0 + np.abs(residual - explained) / 2,
-        )
+        self.rate_without = rate_0 + np.abs(residual) / 2
+        self.rate = rate_0 + np.abs(residual - explained) / 2
         occam = log_diagonals(self.root)[:, 1:].sum(axis=1) + (size - 1) * np.log(self.p) / 2
         self.log_bayes = occam + self.shape * np.log(self.rate_without / self.rate)
 

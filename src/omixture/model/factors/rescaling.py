@@ -37,18 +37,15 @@ def draw(rng: np.random.Generator, values: Values) -> Values:
     change = inverse_roots(scatter[None])[0].T @ bartlett @ (rotation * np.sign(triangle.diagonal()))
     loadings[included] = used @ change
     mean = np.linalg.solve(change, values["factor_mean"].T).T.copy()
-    return values | {
-        "loadings": loadings,
-        "factor_mean": mean,
-        "factor_precision": change.T @ precision @ change,
-    }
+    precision = change.T @ precision @ change
+    return values | {"loadings": loadings, "factor_mean": mean, "factor_precision": precision}
 
 
-def optimise(statistics: Statistics, moments: Moments, precision: np.ndarray) -> Statistics:
+def optimise(statistics: Statistics, moments: Moments, density: latent.Density) -> Statistics:
     """Apply the best B, under the approximation that gave these statistics, to them."""
     totals, cross, gram, counts, sums, squares = statistics
     p, q = len(cross), len(squares)
-    scatter = p * moments.second(pooled=True)[0, 1:, 1:] + precision
+    scatter = p * moments.second(pooled=True)[0, 1:, 1:] + density.precision
     # The symmetric root turns the scores least, so a converged approximation stays where it is.
     variances, axes = np.linalg.eigh(scatter / (moments.inclusion.sum() + q + latent.EXTRA_DEGREES))
     inverse = np.eye(q + 1)
