@@ -27,10 +27,7 @@ def peers(model):
     import snf
 
     joint = model.joint
-    blocks = [
-        standardised(m.for_every_sample(m.family.embed(m.block, joint.samples[m.block.rows])))
-        for m in joint.blocks
-    ]
+    blocks = [standardised(o.for_every_sample(o.family.embed(o.working, o.ids))) for o in joint.observations]
     found = {"k-means": KMeans(joint.k, n_init=10, random_state=0).fit_predict(np.hstack(blocks))}
     if joint.n <= 2000:
         # snfpy passes a keyword that scikit-learn has since dropped.

@@ -111,7 +111,7 @@ def efficiency():
 
     tables = STUDIES["election"].tables()
     election = om.Mixture(tables, 3, families=dict.fromkeys(tables, om.Categorical(1)), select_features=False)
-    codes = np.hstack([model.modelled() for model in election.joint.blocks])
+    codes = np.hstack([observed.cells() for observed in election.joint.observations])
     rng = np.random.default_rng(0)
     truth = rng.choice(3, 600, p=[0.5, 0.3, 0.2])
     real = rng.normal(0, 0.7, (3, 8))[truth] + rng.normal(size=(600, 8))

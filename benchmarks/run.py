@@ -9,12 +9,14 @@ warnings.simplefilter("ignore")
 
 import accuracy  # noqa: E402
 import mixing  # noqa: E402
+import numerics  # noqa: E402
 import operations  # noqa: E402
 import scale  # noqa: E402
 import sweeps  # noqa: E402
 
 SECTIONS = {
     "sweep": sweeps.gibbs,
+    "numerics": numerics.routines,
     "ascent": sweeps.ascent,
     "efficiency": mixing.efficiency,
     "real": accuracy.real_data,

@@ -14,10 +14,13 @@ K = 5
 SWEEPS = {"small": 2000, "wide": 500, "tall": 200}
 
 
-def through_fit(model, sweeps):
-    model.fit(
-        "gibbs", draws=sweeps, tune=0, chains=1, cores=1, init="random", random_seed=0, progressbar=False
-    )
+def through_fit(model, sweeps, thin=1):
+    options = {"tune": 0, "chains": 1, "cores": 1, "init": "random", "random_seed": 0, "progressbar": False}
+    return model.fit("gibbs", draws=sweeps // thin, thin=thin, **options)
+
+
+def default_thinning(model):
+    return model.fit("gibbs", random_seed=0, progressbar=False).draws.settings["thin"]
 
 
 def through_pymc(model, sweeps):
@@ -41,19 +44,25 @@ def gibbs():
             plain_model(real, binary, K),
             plain_model(with_gaps(real, rng), with_gaps(binary, rng), K),
         )
+        thin = default_thinning(model)
         times = {
             "textbook": time_sampler(textbook, real, binary, K, max(SWEEPS[name] // 50, 4)),
             "expert": time_sampler(expert, real, binary, K, SWEEPS[name] // (10 if name == "tall" else 1)),
-            "fit": seconds_per_sweep(partial(through_fit, model), SWEEPS[name], 5),
-            "fit, 30% missing": seconds_per_sweep(partial(through_fit, gappy), SWEEPS[name], 5),
+            "fit": seconds_per_sweep(partial(through_fit, model, thin=thin), SWEEPS[name] * thin, 5),
+            "fit, thin=1": seconds_per_sweep(partial(through_fit, model), SWEEPS[name], 5),
+            "fit, 30% missing": seconds_per_sweep(
+                partial(through_fit, gappy, thin=thin), SWEEPS[name] * thin, 5
+            ),
             "pm.sample": seconds_per_sweep(partial(through_pymc, model), SWEEPS[name]),
         }
         ratios = {
             "expert / fit": times["expert"] / times["fit"],
             "missing / complete": times["fit, 30% missing"] / times["fit"],
         }
-        rows.append({"workload": name} | {key: 1e3 * value for key, value in times.items()} | ratios)
-    show("Milliseconds a Gibbs sweep, storing the draws", rows)
+        rows.append(
+            {"workload": name, "thin": thin} | {key: 1e3 * value for key, value in times.items()} | ratios
+        )
+    show("Milliseconds a Gibbs sweep, storing the draws; fit thins as it does by default", rows)
 
 
 @threadpool_limits.wrap(1)

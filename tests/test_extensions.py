@@ -215,6 +215,17 @@ def test_hyperpriors_are_named_variables_of_the_model_and_the_fit(tmp_path):
         om.verify.prevalence_conditional(mixture, TRUTH)
 
 
+@pytest.mark.slow
+def test_hyperpriors_near_zero_survive_probabilities_that_underflow():
+    levels = np.random.default_rng(0).choice(list("abc"), (40, 3), p=[0.9, 0.05, 0.05])
+    family = om.Categorical(pm.LogNormal.dist(-7, 0.2))
+    mixture = om.Mixture({"x": levels}, 6, alpha=pm.Gamma.dist(5, 5000), families={"x": family})
+    with pytensor.config.change_flags(mode="NUMBA"):
+        posterior = quick(mixture, None).idata["posterior"]
+    assert (posterior["pi"] == 0).any()
+    assert np.ptp(posterior["alpha"].to_numpy()) and np.ptp(posterior["x_prior_concentration"].to_numpy())
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

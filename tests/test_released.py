@@ -59,3 +59,18 @@ def test_it_reports_imputes_and_saves_again(path, tmp_path):
     again = om.load(tmp_path / "again.nc")
     xr.testing.assert_equal(again.idata, fit.idata)
     pd.testing.assert_frame_equal(*(probabilities_and_predictions(f, path.parent) for f in (again, fit)))
+
+
+def test_log_likelihoods_change_only_for_log_normalised_counts(path):
+    """Format 1 has the density of their logs. It becomes the probability of the counts, which is far lower."""
+    fit, saved = om.load(path), xr.load_datatree(path)
+    change = (fit.idata["log_likelihood"]["data"] - saved["log_likelihood"]["data"]).to_numpy()
+    reads = fit.draws.joint.observations[-1]
+    if not isinstance(reads.family, om.LogCounts):
+        assert not change.any()
+        return
+    counts = reads.block.values
+    depth = (counts.sum(axis=1, keepdims=True) + 1) / (counts.mean(axis=0).sum() + 1)
+    assert_allclose(np.ptp(change, axis=(0, 1)), 0, atol=1e-9)
+    # With counts near ten, rounding changes little beyond the Jacobian.
+    assert np.median(abs(change[0, 0] + np.log(depth + counts).sum(axis=1))) < 0.2

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster
 from helpers import quick
 from scenarios import sequenced
@@ -76,6 +77,21 @@ def test_a_cluster_gives_the_local_result(client, method):
     blocks = om.simulate(80, separation=2).blocks
     local, remote = (quick(om.Mixture(blocks, "auto"), method, client=c) for c in (None, client))
     assert local.idata.equals(remote.idata)
+
+
+@pytest.mark.slow
+def test_a_cluster_fits_an_extended_model(client):
+    import pymc as pm
+
+    levels = np.where(COUNTS[:, :4] > 1, "high", np.where(COUNTS[:, :4], "low", "none"))
+    mixture = om.Mixture(
+        {"x": COUNTS, "y": levels}, 3, families={"x": "counts", "y": om.Categorical(pm.Gamma.dist(2, 1))}
+    )
+    with mixture.to_pymc() as model:
+        pm.Normal("outcome", pm.Normal("b", dims="cluster")[model["z"]], observed=TRUTH)
+    local, remote = (quick(mixture, model=model, draws=10, tune=10, client=c) for c in (None, client))
+    # PyTensor's code rounds differently when it is first compiled and when it is loaded.
+    xr.testing.assert_allclose(*(fit.idata["posterior"].to_dataset() for fit in (local, remote)))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,3 +153,27 @@ def test_files_that_are_not_whole_fits_are_refused_clearly(plain, tmp_path):
     for name, message in (messages | {"foreign": "not one that", "newer": "Upgrade"}).items():
         with pytest.raises(om.InputError, match=message):
             om.load(tmp_path / f"{name}.nc")
+
+
+def test_a_users_family_with_a_built_in_name_is_kept_apart(plain, tmp_path, monkeypatch):
+    fit, path = plain
+    monkeypatch.setattr("omixture.families.base.FAMILIES", registry := dict(FAMILIES))
+    monkeypatch.setattr("omixture.results.storage.FAMILIES", registry)
+
+    class Bernoulli(om.Bernoulli):
+        def natural(self, *values):
+            return 0 * super().natural(*values)
+
+    def family_of(path, block):
+        return type({o.name: o.family for o in om.load(path).draws.joint.observations}[block])
+
+    assert family_of(path, "mutations") is om.Bernoulli
+    assert family_of(Path(__file__).parent / "released/format-1/gibbs.nc", "mutations") is om.Bernoulli
+    assert om.load(path).contributions().evidence.equals(fit.contributions().evidence)
+
+    own = om.Mixture({"m": GROUP * np.ones(3)}, 2, families={"m": Bernoulli()})
+    own.fit("gibbs", draws=5, chains=1, progressbar=False).save(tmp_path / "own.nc")
+    assert family_of(tmp_path / "own.nc", "m") is Bernoulli
+    del registry[__name__, "Bernoulli"]
+    with pytest.raises(om.InputError, match="Import the module"):
+        om.load(tmp_path / "own.nc")

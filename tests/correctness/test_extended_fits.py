@@ -129,9 +129,9 @@ def hyperprior_on_alpha():
 
 
 def hyperprior_on(problem, name):
-    values, log_weights = nodes(stats.lognorm(1.0))
+    values, log_weights = nodes(stats.lognorm(2.0))
     exact = mixed([exact_posterior(problem.mixture(**{name: value})) for value in values], log_weights)
-    return problem.mixture(**{name: pm.LogNormal.dist(0, 1)}), None, exact
+    return problem.mixture(**{name: pm.LogNormal.dist(0, 2)}), None, exact
 
 
 def hyperprior_on_a_rate():

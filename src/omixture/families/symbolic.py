@@ -42,7 +42,7 @@ class LevelDirichlet(pm.Continuous):
 
     def logp(value: Any, counts: Any) -> Any:
         """Return the log density of all the features together."""
-        own, probability = pt.switch(counts > 0, counts, 1.0), pt.switch(counts > 0, value, 1.0)
-        by_level = (own - 1) * pt.log(probability) - pt.gammaln(own)
+        own, log_value = pt.switch(counts > 0, counts, 1.0), pt.switch(counts > 0, pt.log(value), 0.0)
+        by_level = (own - 1) * log_value - pt.gammaln(own)
         by_feature = pt.gammaln(counts.sum(axis=-1)) + by_level.sum(axis=-1)
         return by_feature.sum(axis=-1)

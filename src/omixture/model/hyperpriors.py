@@ -20,6 +20,8 @@ def median(distribution: Any, name: str, positive: bool) -> np.ndarray:
     from pymc.logprob.abstract import MeasurableOp
     from pymc.pytensorf import rvs_in_graph
 
+    from omixture.model import compiledir  # noqa: F401
+
     node = distribution.owner
     if distribution.name or not (node and isinstance(node.op, MeasurableOp)) or rvs_in_graph(node.inputs):
         raise InputError(

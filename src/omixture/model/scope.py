@@ -6,6 +6,7 @@ from typing import Any
 import pymc as pm
 
 from omixture.families.base import Declare, Values
+from omixture.model import compiledir  # noqa: F401
 from omixture.model.component import BlockComponent
 from omixture.model.names import full_dims
 from omixture.model.transforms import transform_for

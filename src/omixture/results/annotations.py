@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from omixture.errors import InputError
+from omixture.inference.agreement import adjusted_rand
 from omixture.io.reading import is_path, read_annotations
 from omixture.io.tables import as_text, some, spell
-from omixture.errors import InputError
 from omixture.results import association
-from omixture.inference.agreement import adjusted_rand
 from omixture.results.draws import Draws
 from omixture.results.parts import generator
 from omixture.results.wording import printed

@@ -114,7 +114,9 @@ def _replicate(rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray)
     states = [draws.states[s] for s in evenly(len(draws.states), REPLICATES)]
     for r, state in enumerate(islice(cycle(states), REPLICATES)):
         labels = state.labels[rows]
-        simulated = component.simulate(rng, component.cells(rng, component.variables(state.profiles[b]), labels), observed.exposure)
+        simulated = component.simulate(
+            rng, component.cells(rng, component.variables(state.profiles[b]), labels), observed.exposure
+        )
         for side, values in enumerate(
             [real, np.where(np.isnan(real), np.nan, as_columns(observed, simulated, chosen))]
         ):

@@ -38,7 +38,9 @@ def column_names(observed: Observation) -> tuple[np.ndarray, np.ndarray]:
     return np.array(observed.block.schema.features, dtype=object)[features], spelt.astype(object)
 
 
-def as_columns(observed: Observation, cells: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+def as_columns(
+    observed: Observation, cells: np.ndarray, chosen: np.ndarray | slice = slice(None)
+) -> np.ndarray:
     """Put real or simulated working values on the scale of `Family.expectation`.
 
     Counts are divided by their exposure, and each level becomes an indicator. `chosen` holds

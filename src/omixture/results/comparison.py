@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from omixture.io.tables import as_text
 from omixture.errors import InputError
 from omixture.inference.agreement import adjusted_rand, mean_distance
+from omixture.inference.matching import best_order
+from omixture.io.tables import as_text
 from omixture.results.draws import Draws
 from omixture.results.markers import FEWEST_DRAWS, VALUE_BUDGET
-from omixture.inference.matching import best_order
 from omixture.results.wording import printed
 
 #: A label counts as certain from this probability.

@@ -1,6 +1,5 @@
 """Joins chains into one result, with the same cluster numbers throughout."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from omixture.data.blocks import Schema
+from omixture.inference.agreement import group_chains, mean_distance
+from omixture.inference.matching import best_order, by_size, renumber, reorder
+from omixture.inference.recorder import BATCH_BYTES, Record
 from omixture.model.joint import Joint, State
 from omixture.model.names import coordinates, full_dims, observed_name, stored_variables
-from omixture.inference.agreement import group_chains, mean_distance
-from omixture.inference.recorder import BATCH_BYTES, Record
-from omixture.inference.matching import best_order, by_size, renumber, reorder
 
 #: Seconds of passes over the data, by `Joint.costs`, that one summary may spend.
 SUMMARY_SECONDS = 2.0
@@ -58,7 +57,9 @@ class Draws:
     @property
     def seen(self) -> np.ndarray:
         """Which samples have anything observed."""
-        return np.isin(np.arange(self.joint.n), np.concatenate([o.block.rows for o in self.joint.observations]))
+        return np.isin(
+            np.arange(self.joint.n), np.concatenate([o.block.rows for o in self.joint.observations])
+        )
 
     def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
         """Label a samples x clusters array of probabilities, saying so if they are approximate."""
@@ -84,7 +85,9 @@ def evenly(length: int, most: int | None) -> np.ndarray:
     return np.arange(count) * length // max(count, 1)
 
 
-def assemble(joint: Joint, chains: list[Record], settings: dict, inputs: list, extension: Any = None) -> Draws:
+def assemble(
+    joint: Joint, chains: list[Record], settings: dict, inputs: list, extension: Any = None
+) -> Draws:
     """Match the chains' clusters to each other, number them by size, and label every array.
 
     A sampled fit has an `Extension`, which says which clusters can change places and what was added.
@@ -104,13 +107,18 @@ def assemble(joint: Joint, chains: list[Record], settings: dict, inputs: list, e
 
     dims = stored_variables(joint) | (extension.traced if extension else {})
     arrays, others = [chain.posterior for chain in chains], [chain.statistics for chain in chains]
-    posterior = {n: (("chain", "draw", *own), _stack(arrays, n, own, orders, length)) for n, own in dims.items()}
+    posterior = {
+        n: (("chain", "draw", *own), _stack(arrays, n, own, orders, length)) for n, own in dims.items()
+    }
     statistics = {n: _stack(others, n, (), orders, length) for n in list(others[0])}
     membership = {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)}
     groups: dict[str, dict] = {"posterior": posterior, "membership": membership, "observed_data": {}}
     for observed in joint.observations:
         if isinstance(observed.block.values, np.ndarray):
-            data = full_dims(observed.name, ("obs", "feature")), observed.for_every_sample(observed.block.values)
+            data = (
+                full_dims(observed.name, ("obs", "feature")),
+                observed.for_every_sample(observed.block.values),
+            )
             groups["observed_data"][observed_name(observed.name)] = data
     if "log_density" in statistics:
         groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
@@ -119,7 +127,9 @@ def assemble(joint: Joint, chains: list[Record], settings: dict, inputs: list, e
     coords = coordinates(joint) | {"chain": np.arange(len(chains)), "draw": np.arange(length)}
     if extension:
         groups["observed_data"] |= extension.added_data
-        coords = {dim: list(labels) for dim, labels in extension.model.coords.items() if labels is not None} | coords
+        coords = {
+            dim: list(labels) for dim, labels in extension.model.coords.items() if labels is not None
+        } | coords
     datasets = {name: labelled(variables, coords) for name, variables in groups.items() if variables}
     if extension:
         datasets["posterior"] = extension.recomputed(datasets["posterior"])
@@ -156,4 +166,6 @@ def _stack(chains: list[dict], name: str, dims: tuple, orders: np.ndarray, lengt
 def labelled(variables: dict, coords: dict[str, Any]) -> xr.Dataset:
     """Make one of ArviZ's groups."""
     dataset = xr.Dataset(variables, attrs={"inference_library": "omixture"})
-    return dataset.assign_coords({dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()})
+    return dataset.assign_coords(
+        {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
+    )

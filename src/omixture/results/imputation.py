@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from omixture.io.tables import count, some
 from omixture.errors import InputError
 from omixture.families.base import Values
-from omixture.model.joint import Joint
 from omixture.inference.gibbs import draw_labels
+from omixture.io.tables import count, some
+from omixture.model.component import BlockComponent
+from omixture.model.joint import Joint
+from omixture.model.observation import Observation
 from omixture.results.columns import cell_units
 from omixture.results.draws import Draws, evenly
 from omixture.results.parts import affordable_rows, alone, chunks, generator, pick
 from omixture.results.prediction import conditional
 from omixture.results.wording import printed
-from omixture.model.component import BlockComponent
-from omixture.model.observation import Observation
 
 #: With one less than a round number of draws, the usual intervals end exactly on a draw.
 REPLICATES = 399
@@ -86,7 +86,9 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
             for _ in range(times):
                 labels = draw_labels(rng, probabilities)
                 for b, mask in masks.items():
-                    drawn[b].append(_simulate(rng, part.components[b], state.profiles[b], labels, mask, usual[b]))
+                    drawn[b].append(
+                        _simulate(rng, part.components[b], state.profiles[b], labels, mask, usual[b])
+                    )
         for b, mask in masks.items():
             tables[b].append(_summarise(part.observations[b], mask, np.array(drawn.pop(b)), prob))
     found = [table for own in tables for table in own]
@@ -98,18 +100,27 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
 
 def _usual_exposure(draws: Draws, b: int) -> float:
     """Return the fitted samples' average exposure, for the samples that lack the block."""
-    rows = pick(draws, draws.joint.observations[b].block.rows, affordable_rows(draws.joint.observations[b].n_features))
+    rows = pick(
+        draws, draws.joint.observations[b].block.rows, affordable_rows(draws.joint.observations[b].n_features)
+    )
     return float(alone(draws.joint, b).take(rows).observations[0].exposure.mean())
 
 
 def _simulate(
-    rng: np.random.Generator, component: BlockComponent, values: Values, labels: Any, mask: Any, exposure: float
+    rng: np.random.Generator,
+    component: BlockComponent,
+    values: Values,
+    labels: Any,
+    mask: Any,
+    exposure: float,
 ) -> np.ndarray:
     """Draw the cells under the mask."""
     absent = mask.all(axis=1)
     rows = np.empty(mask.shape)
     if mask[~absent].any():
-        rows = component.simulate(rng, component.cells_given_data(rng, values, labels), component.observed.exposure)
+        rows = component.simulate(
+            rng, component.cells_given_data(rng, values, labels), component.observed.exposure
+        )
     if absent.any():
         cells = component.cells(rng, component.variables(values), labels[absent])
         rows[absent] = component.simulate(rng, cells, np.full(absent.sum(), exposure))

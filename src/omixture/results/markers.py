@@ -8,11 +8,11 @@ from scipy.special import expit
 
 from omixture.families.base import column_moments
 from omixture.model.joint import Joint, State
+from omixture.model.profiles import Conditional, Profiles
+from omixture.model.selection import Selection
 from omixture.results.columns import as_columns, column_keys, column_names, mean_units
 from omixture.results.draws import Draws
 from omixture.results.parts import affordable_rows, alone, chunks, pick
-from omixture.model.profiles import Conditional, Profiles
-from omixture.model.selection import Selection
 
 #: A block's intervals use as many draws as hold this many values, but at least `FEWEST_DRAWS`.
 VALUE_BUDGET, FEWEST_DRAWS = 10_000_000, 100
@@ -88,6 +88,12 @@ def _block_relevance(joint: Joint, b: int, states: list[State]) -> np.ndarray:
     has_share, found = isinstance(component, Profiles) and component.select, []
     for state, total in zip(states, totals, strict=True):
         values = state.profiles[b]
-        features = Conditional(component.family.given(values), component.weighted(total) if has_share else total)
-        found.append(expit(features.log_bayes + values["relevant_share"]) if has_share else Selection({}).update(features, None)[0])
+        features = Conditional(
+            component.family.given(values), component.weighted(total) if has_share else total
+        )
+        found.append(
+            expit(features.log_bayes + values["relevant_share"])
+            if has_share
+            else Selection({}).update(features, None)[0]
+        )
     return np.mean(found, axis=0)

@@ -12,15 +12,15 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from omixture.model.joint import Joint
 from omixture.inference.agreement import adjusted_rand, contingency
-from omixture.results.draws import Draws
-from omixture.results.parts import affordable_rows, alone, generator, pick
-from omixture.model.allocation import Allocation
-from omixture.model.component import BlockComponent
 from omixture.inference.choose_k import compare_k
 from omixture.inference.search import COMPARED_COMPONENTS
 from omixture.inference.sketch import directions
+from omixture.model.allocation import Allocation
+from omixture.model.component import BlockComponent
+from omixture.model.joint import Joint
+from omixture.results.draws import Draws
+from omixture.results.parts import affordable_rows, alone, generator, pick
 
 #: Two clusters touch unless the density between them falls below this share of the lower peak.
 VALLEY = 0.5
@@ -46,7 +46,9 @@ def own_clusters(draws: Draws, b: int) -> OwnClusters:
     observed = draws.joint.observations[b]
     rows = pick(draws, observed.block.rows, affordable_rows(observed.n_features))
     part = alone(draws.joint, b).take(rows)
-    joint = Joint(part.samples, [replace(part.components[0], weight=1.0, found=[])], Allocation(np.ones(part.k)))
+    joint = Joint(
+        part.samples, [replace(part.components[0], weight=1.0, found=[])], Allocation(np.ones(part.k))
+    )
     labels = np.unique(compare_k(generator(draws), joint)[1], return_inverse=True)[1]
     shared = draws.labels[rows]
     crossing = labels.any() and crosses(shared, *separate_groups(joint.components[0], labels))

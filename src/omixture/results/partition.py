@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, xlogy
 
-from omixture.io.tables import as_text, count, some
 from omixture.errors import InputError, whole_number
-from omixture.numerics.jit import kernel
 from omixture.inference.agreement import contingency
+from omixture.inference.matching import best_order
+from omixture.io.tables import as_text, count, some
+from omixture.numerics.jit import kernel
 from omixture.results.draws import Draws, evenly
 from omixture.results.parts import pick
-from omixture.inference.matching import best_order
 
 #: A summary reads as many draws as hold this many labels, within the limits.
 LABEL_BUDGET, FEWEST_DRAWS, MOST_DRAWS = 20_000_000, 20, 2000
@@ -33,7 +33,9 @@ def similarity(draws: Draws, samples: Iterable | int | None = None) -> pd.DataFr
     """Return P(z_i = z_j | x) for the given samples, or for a random subset of a given size."""
     ids, notes = draws.joint.samples, []
     if samples is None or np.ndim(samples) == 0:  # type: ignore[arg-type]
-        most = whole_number(SIMILARITY_SAMPLES if samples is None else samples, "`samples`, unless it is IDs,", 1)
+        most = whole_number(
+            SIMILARITY_SAMPLES if samples is None else samples, "`samples`, unless it is IDs,", 1
+        )
         rows = pick(draws, np.arange(len(ids)), most)
         if len(rows) < len(ids):
             notes.append(f"A random {len(rows):,} of the {len(ids):,} samples.")

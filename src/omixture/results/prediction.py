@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from omixture.data.conforming import conform
-from omixture.io.tables import some
 from omixture.errors import InputError
 from omixture.families.exposure import ExposureFamily
-from omixture.model.joint import Joint, State
 from omixture.inference.gibbs import assign
+from omixture.io.tables import some
+from omixture.model.joint import Joint, State
 from omixture.results.draws import Draws
 from omixture.results.parts import chunks
 

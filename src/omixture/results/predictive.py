@@ -1,0 +1,88 @@
+"""The data as the fit would predict them, and their probability, both in the form in which they were given."""
+
+import numpy as np
+import psutil
+import xarray as xr
+from scipy.special import logsumexp
+
+from omixture.data.designs import as_dense
+from omixture.errors import InputError
+from omixture.model.names import coordinates, full_dims, observed_name
+from omixture.model.observation import LogNormalised
+from omixture.results.draws import Draws, evenly, labelled
+from omixture.results.parts import alone, chunks, generator
+
+#: By default, as many draws as hold this many cells, but as many as ArviZ needs to smooth LOO's weights.
+CELLS, FEWEST_DRAWS = 25_000_000, 25
+#: Rounding is averaged over as many states as hold this many cells, up to a limit.
+ROUNDING_CELLS, ROUNDING_STATES = 10_000_000, 50
+
+
+def predictive(draws: Draws, count: int | None) -> xr.DataTree:
+    """Draw each observed cell afresh, given a state and the sample's label and factor scores under it."""
+    joint, rng, cells = draws.joint, generator(draws), draws.joint.n * draws.joint.width
+    states = [draws.states[s] for s in evenly(len(draws.states), count or max(CELLS // cells, FEWEST_DRAWS))]
+    if (needed := 16 * cells * (len(states) + 4)) > psutil.virtual_memory().available:
+        raise InputError(
+            f"{len(states)} dense replicates of these data need {needed / 1e9:,.1f} GB, which is more than is free. "
+            "Ask for fewer `draws`, or use `fit.check()`."
+        )
+    pi, z = (
+        np.exp([state.prevalence["log_pi"] for state in states]),
+        np.array([state.labels for state in states]),
+    )
+    posterior = {"pi": (("chain", "draw", "cluster"), pi[None]), "z": (("chain", "draw", "obs"), z[None])}
+    groups: dict[str, dict] = {"posterior_predictive": {}, "log_likelihood": {}, "observed_data": {}}
+    for b, component in enumerate(joint.take(np.arange(joint.n)).components):
+        observed, name, dims = (
+            component.observed,
+            observed_name(component.name),
+            full_dims(component.name, ("obs", "feature")),
+        )
+        data = observed.for_every_sample(as_dense(observed.block.values))
+        replicates, log_likelihood = np.empty((2, 1, len(states), *data.shape))
+        for s, state in enumerate(states):
+            variables = component.cells_given_data(rng, state.profiles[b], state.labels)
+            replicates[0, s] = observed.to_data(component.simulate(rng, variables, observed.exposure))
+            log_likelihood[0, s] = component.cell_weight * observed.log_probability(variables)
+        replicates[:, :, np.isnan(data)] = np.nan
+        groups["posterior_predictive"][name] = (("chain", "draw", *dims), replicates)
+        groups["log_likelihood"][name] = (("chain", "draw", *dims), log_likelihood)
+        groups["observed_data"][name] = (dims, data)
+    coords = coordinates(joint) | {"chain": [0], "draw": np.arange(len(states))}
+    return xr.DataTree.from_dict(
+        {name: labelled(group, coords) for name, group in (groups | {"posterior": posterior}).items()}
+    )
+
+
+def count_rounding(draws: Draws, with_jacobian: bool = False) -> None:
+    """Turn the fit's log density of any log-normalised counts into the log probability of the counts.
+
+    Each sample's is raised by log E[P(counts | unknowns) / density(counts | unknowns)], over the posterior.
+    Being the same at every draw, that leaves LOO's weights those of the density that was fitted. And since
+    the posterior is the leave-one-out posterior times that density, LOO then estimates the log probability
+    of the counts themselves. The mean is over few states, so it errs low.
+    """
+    joint, idata, rng = draws.joint, draws.idata, generator(draws)
+    blocks = [b for b, observed in enumerate(joint.observations) if isinstance(observed, LogNormalised)]
+    if not blocks or "log_likelihood" not in idata.children:
+        return
+    cells = sum(int(np.prod(joint.observations[b].block.values.shape)) for b in blocks)
+    states = [
+        draws.states[s]
+        for s in evenly(len(draws.states), int(np.clip(ROUNDING_CELLS // cells, 1, ROUNDING_STATES)))
+    ]
+    log_ratios = np.zeros((len(states), joint.n))
+    for b in blocks:
+        for rows, part in chunks(alone(joint, b), ROUNDING_CELLS // 10, joint.observations[b].block.rows):
+            (component,) = part.components
+            for state, log_ratio in zip(states, log_ratios, strict=True):
+                variables = component.cells_given_data(rng, state.profiles[b], state.labels[rows])
+                change = (
+                    component.observed.log_rounding(variables)
+                    + with_jacobian * component.observed.log_jacobian
+                )
+                log_ratio[rows] += component.cell_weight * change
+    correction = logsumexp(log_ratios, axis=0, b=1 / len(states))
+    idata["log_likelihood"]["data"].to_numpy()[:] += correction[draws.seen]
+    idata["sample_stats"]["data_logp"].to_numpy()[:] += correction.sum()
