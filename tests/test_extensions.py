@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from helpers import quick, separated
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import omixture as om
 from omixture.inference import sampled_models
@@ -165,7 +166,11 @@ CLASSES = {
     ),
     "no cluster dimension": (
         lambda m: pm.Normal("y", pm.Normal("b", shape=3)[m["z"]], observed=OUTCOME),
-        [0, 1, 2],
+        [0, 0, 0],
+    ),
+    "as many covariates as clusters": (
+        lambda m: pm.Normal("y", TABLE.to_numpy()[:, :3] @ pm.Normal("b", shape=3), observed=OUTCOME),
+        [0, 0, 0],
     ),
     "fixed prevalences": (lambda m: pm.do(m, {"pi": [0.25, 0.5, 0.25]}), [0, 1, 0]),
     "fixed profiles": (
@@ -273,3 +278,78 @@ def test_plain_is_the_textbook_model():
         blocks, 3, families={"rna": om.Normal(shape=2), "reads": om.LogCounts(factors=1)}, plain=True
     )
     assert [family.factors for family in given.families.values()] == [0, 1]
+
+
+THREE, GROUPS = separated(60, 4, k=3, gap=20)
+RESPONSE = np.random.default_rng(1).normal(np.array([2.0, 0.0, -2.0])[GROUPS], 0.3)
+
+
+def fitted(add, table=THREE, **options):
+    mixture = om.Mixture({"x": table}, 3, plain=True)
+    with mixture.to_pymc() as model:
+        add(model["z"])
+    return quick(mixture, "gibbs", model=model, **{"draws": 40, "tune": 60, "cores": 1} | options)
+
+
+def test_the_numbering_that_suits_an_added_term_leads():
+    def reference_coding(z):
+        b = pt.concatenate([[0.0], pm.Normal("b", 0, 3, shape=2)])
+        pm.Normal("y", b[z], 0.3, observed=RESPONSE)
+
+    fit = fitted(reference_coding, chains=12, draws=15, tune=25)
+    assert (fit.labels[GROUPS == 1] == 0).all()
+    assert len(set(fit.idata["membership"]["mode"].to_numpy())) > 1
+
+
+def test_a_cluster_parameter_without_dimensions_moves_with_the_clusters():
+    fit = fitted(lambda z: pm.Normal("y", pm.Normal("b", 0, 3, shape=3)[z], 0.3, observed=RESPONSE), chains=4)
+    assert not fit.idata["membership"]["mode"].any()
+    means = [RESPONSE[fit.labels == c].mean() for c in range(3)]
+    assert_allclose(fit.idata["posterior"]["b"].mean("draw"), [means] * 4, atol=0.1)
+
+
+@pytest.mark.parametrize("form", ["hard", "soft"])
+def test_known_labels_in_one_number_set_the_numbering(form):
+    known, wanted = np.arange(0, 60, 6), np.array([2, 0, 1])[GROUPS]
+    forms = {
+        "hard": lambda z: pm.Potential("p", pt.switch(pt.eq(z[known], wanted[known]).all(), 0, -np.inf)),
+        "soft": lambda z: pm.Potential("p", -50.0 * pt.neq(z[known], wanted[known]).sum()),
+    }
+    fit = fitted(forms[form], draws=5, tune=5, **({"init": wanted} if form == "hard" else {}))
+    assert_array_equal(fit.labels, wanted)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda z: pm.Bernoulli("gate", 0.3) * pt.constant([2.0, 0.0, -2.0])[z],
+        lambda z: 2.0 * pt.eq(z, pm.Categorical("worst", np.ones(3) / 3)),
+    ],
+)
+def test_a_discrete_variable_cannot_hide_that_clusters_differ(mean):
+    with om.Mixture({"x": THREE}, 3, plain=True).to_pymc() as model:
+        pm.Normal("y", mean(model["z"]), 0.5, observed=RESPONSE)
+    assert_array_equal(Extension(model).classes, [0, 1, 2])
+
+
+def test_an_added_regression_may_ignore_the_mixture():
+    fit = fitted(lambda z: pm.Normal("y", pm.Normal("beta", 0, 10), 1, observed=RESPONSE + 5))
+    assert abs(fit.idata["posterior"]["beta"].mean() - RESPONSE.mean() - 5) < 0.2
+
+
+def test_an_outcome_informs_the_imputation_and_the_log_likelihood():
+    table = THREE.copy()
+    table.iloc[0] = np.nan
+    fit = fitted(lambda z: pm.Normal("y", pt.constant([2.0, 0, -2])[z], 0.3, observed=RESPONSE), table)
+    assert_allclose(fit.impute().filled("x").iloc[0], table[GROUPS[0] == GROUPS].mean(), atol=2)
+
+    draw = fit.idata["posterior"].isel(chain=0, draw=3)
+    weights = draw["pi"].to_numpy() * stats.norm.pdf(RESPONSE[1], [2, 0, -2], 0.3)
+    cells = stats.norm.pdf(table.iloc[1], draw["x_mean"], draw["x_precision"] ** -0.5)
+    stored = fit.idata["log_likelihood"]["data"].sel(chain=0, draw=3, obs=table.index[1])
+    assert_allclose(stored, np.log(weights @ cells.prod(axis=1) / weights.sum()))
+
+
+def test_relabel_leaves_a_fit_alone():
+    fit = quick(om.Mixture({"x": THREE}, 3, alpha=[1, 5, 20], plain=True), "gibbs")
+    xr.testing.assert_identical(om.relabel(fit.idata), fit.idata)

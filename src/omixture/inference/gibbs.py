@@ -20,7 +20,7 @@ class Assignment(NamedTuple):
 
     #: Samples x clusters.
     probabilities: np.ndarray
-    #: Each sample's log p(x_i | pi, profiles), with its label summed out and without any added terms.
+    #: Each sample's log p(x_i | pi, profiles), with its label summed out, and given any offsets.
     log_density: np.ndarray
     #: Their sum.
     data_logp: float
@@ -60,9 +60,8 @@ def assign(joint: Joint, prevalence: Values, log_likelihood: np.ndarray) -> Assi
         If some sample has no positive weight.
     """
     if "offsets" in prevalence:
-        pi = {"log_pi": prevalence["log_pi"]}
-        probabilities = assign(joint, pi, log_likelihood + prevalence["offsets"]).probabilities
-        return assign(joint, pi, log_likelihood)._replace(probabilities=probabilities)
+        offsets = prevalence["offsets"]
+        log_likelihood += offsets - _normalise(prevalence["log_pi"], offsets.copy())[0][:, None]
     log_density, total = _normalise(prevalence["log_pi"], log_likelihood)
     if not -np.inf < total < np.inf:
         raise FitError(

@@ -50,10 +50,8 @@ class Run:
         self.traces[draw.chain] = trace
         if not draw.tuning:
             point, assignment = self.step.layout.completed(draw.point), draw.stats[0].assignment
-            if any(self.extension.obstacles):  # PyMC's steps have since moved what the density depends on.
-                state, joint = self.step.layout.read(point), self.step.layout.joint
-                latest = gibbs.assign(joint, state.prevalence, joint.log_likelihood(state.profiles))
-                assignment = latest._replace(probabilities=assignment.probabilities)
+            if self.step.added or any(self.extension.obstacles):
+                assignment = self.step.reassessed(draw.point)._replace(probabilities=assignment.probabilities)
             self.waiting[draw.chain].append((point, assignment._asdict()))
             if len(self.waiting[draw.chain]) == self.batch:
                 self._record(draw.chain)
@@ -139,11 +137,12 @@ class Run:
 def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
     """Let PyMC choose steps for the variables that are left, and evaluate only the terms that they are in."""
     model = extension.model
-    if not (
-        left := {variable for variable in model.free_RVs if model.rvs_to_values[variable] not in step.vars}
-    ):
+    ours = [model.values_to_rvs[value] for value in step.vars]
+    if not (left := set(model.free_RVs).difference(ours)):
         return []
-    view = extension.restricted_to([t for t in extension.terms if t in left or left & extension.parents[t]])
+    terms = [term for term in extension.terms if term in left or left & extension.parents[term]]
+    # PyMC's choice of steps fails unless the density reads one of the mixture's variables.
+    view = extension.restricted_to(terms if set(ours) & set(terms) else terms + ours[:1])
     return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
 
 

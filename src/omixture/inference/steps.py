@@ -97,6 +97,8 @@ class MixtureStep(BlockedStep):
         state = self.start(self.rng)
         if self._changed and not isinstance(self.init, np.ndarray):
             offsets = collapsed.offsets(self.target, self._read(point))
+            if self.added:
+                offsets += self.added.preferences(self.rng, point, state.labels)
             order = self.target.allocation.likeliest_order(np.eye(self.target.k)[state.labels], offsets)
             state = self.declared.joint.reordered(state, order)
         return self.declared.write(point, state)
@@ -108,6 +110,14 @@ class MixtureStep(BlockedStep):
         elif self.added and self.added.separable:
             state.prevalence["offsets"] = self.added.offsets(point)
         return state
+
+    def reassessed(self, point: Point) -> gibbs.Assignment:
+        """Evaluate a point that other steps have moved. The total, which ranks modes, has the added terms too."""
+        state, joint = self._read(point), self.layout.joint
+        plain = {"log_pi": state.prevalence["log_pi"]}
+        total = gibbs.assign(joint, plain, (weights := joint.log_likelihood(state.profiles)).copy()).data_logp
+        total += self.added.entries(point, state.labels).sum() if self.added else 0
+        return gibbs.assign(joint, state.prevalence, weights)._replace(data_logp=total)
 
     def _with_added(self, point: Point, before: State, after: State) -> State:
         """Keep labels that were drawn with the added terms as offsets if that was exact, or else draw them in turn."""
@@ -200,7 +210,7 @@ class LabelStep(MixtureStep):
     sample's label alone, k evaluations give all the weights. Otherwise the labels are drawn one at a
     time from the added terms' full log density, which is slower and as exact.
 
-    Its statistic ``data_logp`` is log p(x | pi, profiles) for the blocks, with the labels summed out.
+    Its statistic ``data_logp`` is log p(x | pi, profiles, added terms) for the blocks, with the labels summed out.
     The parameters are those of `PrevalenceStep`.
     """
 

@@ -20,16 +20,13 @@ if TYPE_CHECKING:
 class LabelTerms:
     """The log densities of the added terms that depend on the labels, as one list of entries.
 
-    Attributes
-    ----------
-    separable
-        Whether each entry has so far depended on one sample's label alone. The terms are then a
-        table of `offsets`, which every move can use. Otherwise the labels are drawn in turn.
+    They are `separable` while each entry has depended on one sample's label alone. They are then a
+    table of `offsets`, which every move can use. Otherwise the labels are drawn in turn.
     """
 
     def __init__(self, extension: Extension) -> None:
         joint, rng = extension.declared.joint, np.random.default_rng(0)
-        self.n, self.k = joint.n, joint.k
+        self.n, self.k, self.samples = joint.n, joint.k, joint.samples
         logps = extension.restricted_to(extension.label_terms).logp(sum=False)
         entries = [_unsummed(logp).ravel() for logp in logps]
         self._entries, points = extension.compiled(entries), random_points(extension, rng, 3)
@@ -38,7 +35,10 @@ class LabelTerms:
         places = np.hstack([np.arange(len(term)) * self.n // len(term) for term in self._entries(points[0])])
         self.owners = np.where(found, np.minimum(found, self.n) - 1, places)
         trials = [rng.choice(self.k, self.n, p=rng.dirichlet(np.ones(self.k))) for _ in range(10)]
-        self.separable = all(self.agrees(point, self.offsets(point), *trials) for point in points)
+        tables = [(point, self.offsets(point)) for point in points]
+        # A constraint that no trial meets agrees with a table that forbids everything.
+        possible = any(np.isfinite(table.max(axis=1)).all() for _, table in tables)
+        self.separable = possible and all(self.agrees(*table, *trials) for table in tables)
 
     def entries(self, point: Point, labels: np.ndarray) -> np.ndarray:
         """Evaluate the terms at these labels. What is undefined counts as impossible."""
@@ -62,6 +62,14 @@ class LabelTerms:
         """Return each sample's log weight for each cluster."""
         return np.column_stack([self._by_sample(point, np.full(self.n, c)) for c in range(self.k)])
 
+    def preferences(self, rng: np.random.Generator, point: Point, labels: np.ndarray) -> np.ndarray:
+        """Return what `offsets` leaves unsaid about the best numbering of a partition, in the same form."""
+        # Added variables start out uninformed. Chains then try different numberings, and show any that matters.
+        table = rng.random((self.k, self.k)) / 20
+        for c, new in np.ndindex(table.shape) if not self.separable else ():
+            table[c, new] += self.entries(point, np.where(labels == c, new, labels)).clip(-1e5).sum()
+        return table[labels] / np.bincount(labels)[labels, None]
+
     def agrees(self, point: Point, offsets: np.ndarray, *labels: np.ndarray) -> bool:
         """Say whether the offsets give the terms' true density at each of these labellings."""
         actual, tabled = [self._by_sample(point, z) for z in labels], offsets[np.arange(self.n), labels]
@@ -81,7 +89,9 @@ class LabelTerms:
             # A start may break a constraint on other samples. From a valid state the least is zero.
             labels[i] = rng.choice(self.k, p=softmax(np.where(broken == broken.min(), own, -np.inf)))
         if broken.min():
-            raise FitError("No labels were found that the added terms allow. Give some as `init`.")
+            first = self.samples[self.owners[self.entries(point, labels).argmin()]]
+            whose = f" for sample {str(first)!r}" if len(entries) >= self.n else ""
+            raise FitError(f"No labels were found that the added terms allow{whose}. Give some as `init`.")
         return labels
 
 

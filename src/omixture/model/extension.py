@@ -30,17 +30,10 @@ class Extension:
 
     Its variables fall into groups: number 0 is the prevalences, and each block follows. A group is
     *conjugate* if it is as declared and no other term depends on it. Any other is left to PyMC's own
-    samplers, and omixture's steps hold it still.
-
-    Attributes
-    ----------
-    declared
-        Where the point has the declared variables that are still free.
-    obstacles
-        For each group, None if it is conjugate, and otherwise why not.
-    label_terms
-        The added terms that depend on the labels.
+    samplers, and omixture's steps hold it still; its entry in `obstacles` says why.
     """
+
+    recomputed = symmetry.recomputed
 
     def __init__(self, model: pm.Model) -> None:
         blocks = [variable for variable in model.observed_RVs if isinstance(variable.owner.op, BlockVariable)]
@@ -51,6 +44,7 @@ class Extension:
         joint = self.declaration.joint
         components = [variable.owner.op.observing(model.rvs_to_values[variable]) for variable in self.blocks]
         joint = joint if components == joint.components else replace(joint, components=components)
+        #: Where the point has the declared variables that are still free.
         self.declared = layout_of(model, joint)
 
         self.terms = model.basic_RVs + model.potentials
@@ -109,9 +103,27 @@ class Extension:
         return bool(self.added) or any(self.obstacles) or not (self.labels_free and same_data)
 
     @cached_property
+    def _symmetry(self) -> tuple[np.ndarray, set[str]]:
+        """The classes, and the dimensions that move with the clusters: unnamed ones of length k too, if that helps."""
+        k, free = self.declared.joint.k, [v for v in self.added if v in self.model.free_RVs]
+        unnamed = {f"{v.name}_dim_{v.type.shape.index(k)}" for v in free if v.type.shape.count(k) == 1}
+        found = symmetry.classes(self, along := {"cluster"})
+        if (
+            found.any()
+            and unnamed
+            and len(set(more := symmetry.classes(self, along | unnamed))) < len(set(found))
+        ):
+            return more, along | unnamed
+        return found, along
+
+    @property
     def classes(self) -> np.ndarray:
         """A number for each cluster. Clusters with the same number can change places."""
-        return symmetry.classes(self)
+        return self._symmetry[0]
+
+    def moving(self, dims: Any) -> tuple[str, ...]:
+        """Call every dimension that moves with the clusters ``cluster``."""
+        return tuple("cluster" if dim in self._symmetry[1] else dim for dim in dims)
 
     @cached_property
     def label_density(self) -> LabelTerms | None:
@@ -124,17 +136,13 @@ class Extension:
         model, stored = self.model, stored_variables(self.layout.joint)
         added = [variable for variable in self.added if variable in model.unobserved_RVs]
         inputs = symmetry.inputs_of(model, added, stored)
-        return {v.name: self.dims(v) for v in added + inputs if v.name not in stored}
+        return {v.name: self.moving(self.dims(v)) for v in added + inputs if v.name not in stored}
 
     @property
     def added_data(self) -> dict[str, tuple]:
         """The dimensions and values of the added terms that are observed."""
         observed = [variable for variable in self.added if variable in self.model.observed_RVs]
         return {v.name: (self.dims(v), extract_obs_data(self.model.rvs_to_values[v])) for v in observed}
-
-    def recomputed(self, posterior: Any) -> Any:
-        """Bring the added deterministics of a renumbered posterior up to date."""
-        return symmetry.recomputed(self, posterior)
 
     def dims(self, variable: Any) -> tuple[str, ...]:
         """Return a variable's dimensions, naming as PyMC does any that have no name."""

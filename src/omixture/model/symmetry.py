@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import xarray as xr
@@ -25,22 +27,28 @@ PROBES = 24
 def random_points(extension: Extension, rng: np.random.Generator, count: int) -> list[Point]:
     """Scatter points around the model's initial one, with random labels."""
     model, joint = extension.model, extension.declared.joint
-    initial, points = model.initial_point(0), []
-    for _ in range(count):
-        points.append(point := dict(initial))
+    initial, points, priors = model.initial_point(0), list[Point](), {}
+    for variable in [v for v in extension.added if v in model.free_RVs and "float" not in v.dtype]:
+        with suppress(NotImplementedError):  # Its prior may be improper.
+            priors[variable.name] = pm.draw(variable, count, random_seed=rng, mode="FAST_COMPILE")
+    for index in range(count):
+        points.append(point := {})
         for name, value in initial.items():
             if value.dtype.kind == "f":
-                point[name] = np.asarray(value + rng.standard_normal(value.shape), value.dtype)
-            elif "cluster" in model.named_vars_to_dims.get(name, ()):
-                point[name] = np.abs(value - rng.integers(2, size=value.shape)).astype(value.dtype)
+                value = value + rng.standard_normal(value.shape)
+            elif name in priors and rng.random() < 2 / 3:
+                value = priors[name][index]
+            else:
+                value = np.abs(value - rng.integers(2, size=value.shape))
+            point[name] = np.asarray(value, initial[name].dtype)
         point["z"] = rng.integers(joint.k, size=joint.n)
     return points
 
 
-def classes(extension: Extension) -> np.ndarray:
+def classes(extension: Extension, along: set[str]) -> np.ndarray:
     """Give two clusters the same number if swapping them leaves the model unchanged.
 
-    A swap moves the labels, and every free variable along its ``cluster`` dimension. It counts if no
+    A swap moves the labels, and every free variable `along` these dimensions. It counts if no
     term's log density changes at any of many points. A term that is impossible at all of them shows
     nothing, and then no swap counts.
     """
@@ -56,7 +64,7 @@ def classes(extension: Extension) -> np.ndarray:
             terms |= extension.own_terms(group)
     logps = extension.restricted_to(list(terms)).logp(jacobian=False, sum=False)
     log_densities = extension.compiled(logps, mode="FAST_COMPILE")
-    swap, points = _swapping(extension), random_points(extension, rng, PROBES)
+    swap, points = _swapping(extension, along), random_points(extension, rng, PROBES)
 
     def unchanged(a: int, b: int) -> bool:
         order, possible = np.arange(joint.k), [False] * len(terms)
@@ -80,12 +88,12 @@ def _totals(terms: list[np.ndarray]) -> list[tuple[float, int]]:
     return [(np.sum(entries, where=np.isfinite(entries)), np.isfinite(entries).sum()) for entries in terms]
 
 
-def _swapping(extension: Extension) -> Any:
+def _swapping(extension: Extension, along: set[str]) -> Any:
     """Compile the swap on PyMC's own scale, where a constraint such as being ordered makes it undefined."""
     model, order = extension.model, pt.lvector("new order")
     moved = {extension.z: order[model.rvs_to_values[extension.z]]}
     for variable, natural in zip(model.free_RVs, model.replace_rvs_by_values(model.free_RVs), strict=True):
-        for axis in _cluster_axes(model.named_vars_to_dims.get(variable.name, ())):
+        for axis in [axis for axis, dim in enumerate(extension.dims(variable)) if dim in along]:
             natural = pt.specify_shape(pt.take(natural, order, axis), variable.type.shape)
         moved.setdefault(variable, natural)
     transforms = [(variable, model.rvs_to_transforms[variable]) for variable in model.free_RVs]
@@ -94,10 +102,6 @@ def _swapping(extension: Extension) -> Any:
     function = extension.compiled(values, inputs=[*model.value_vars, order], mode="FAST_COMPILE")
     names = [value.name for value in model.value_vars]
     return lambda point, new: dict(zip(names, function(point | {order.name: new}), strict=True))
-
-
-def _cluster_axes(dims: Any) -> list[int]:
-    return [axis for axis, dim in enumerate(dims) if dim == "cluster"]
 
 
 def inputs_of(model: Any, deterministics: list[Any], known: Collection[Any]) -> list[Any]:

@@ -75,14 +75,16 @@ class Imputation:
 def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
     """Draw each missing cell given a state, a label drawn under it, and the sample's observed cells."""
     rng, states = generator(draws), draws.states
+    extended = joint is draws.joint and draws.settings.get("extended")
     tables: list[list[pd.DataFrame]] = [[] for _ in joint.observations]
     usual = [_usual_exposure(draws, b) for b in range(len(joint.observations))]
     repeats = np.diff(np.append(evenly(REPLICATES, len(states)), REPLICATES))
-    for _, part in chunks(joint, CHUNK_CELLS, _incomplete(joint)):
+    for rows, part in chunks(joint, CHUNK_CELLS, _incomplete(joint)):
         masks = {b: mask for b, m in enumerate(part.observations) if (mask := np.isnan(m.cells())).any()}
         drawn: dict[int, list[np.ndarray]] = {b: [] for b in masks}
         for state, times in zip(states, repeats, strict=False):
-            probabilities = conditional(part, state)
+            # Added terms know things about the fitted samples' labels that the blocks do not.
+            probabilities = np.eye(joint.k)[state.labels[rows]] if extended else conditional(part, state)
             for _ in range(times):
                 labels = draw_labels(rng, probabilities)
                 for b, mask in masks.items():

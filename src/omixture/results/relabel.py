@@ -8,6 +8,7 @@ import xarray as xr
 from omixture.errors import InputError
 from omixture.inference import sampled_models
 from omixture.inference.matching import by_size, match_draws, renumber, reorder, settle_reference
+from omixture.model.extension import Extension
 
 
 def relabel(idata: xr.DataTree, model: Any = None) -> xr.DataTree:
@@ -34,8 +35,8 @@ def relabel(idata: xr.DataTree, model: Any = None) -> xr.DataTree:
     InputError
         If the draws are of an extended model that is not at hand.
     """
-    from omixture.model.extension import Extension
-
+    if "membership" in idata.children:  # A fit's draws are relabelled already.
+        return idata.copy()
     posterior = idata["posterior"].to_dataset().copy()
     if "z" not in posterior:
         raise InputError("These draws have no labels `z` to match the clusters by.")
@@ -54,9 +55,9 @@ def relabel(idata: xr.DataTree, model: Any = None) -> xr.DataTree:
     orders = match_draws(labels, reference, classes)[:, by_size(reference, z["obs"].to_numpy(), classes)]
     posterior["z"] = z.copy(data=renumber(labels, orders).reshape(z.shape))
     for name, variable in list(posterior.items()):
-        if "cluster" in variable.dims:
-            moved = variable.transpose("chain", "draw", ...)
-            values = reorder(moved.to_numpy().reshape(len(labels), *moved.shape[2:]), orders, moved.dims[2:])
+        moved = variable.transpose("chain", "draw", ..., missing_dims="ignore")
+        if "cluster" in (dims := extension.moving(moved.dims[2:]) if extension else moved.dims[2:]):
+            values = reorder(moved.to_numpy().reshape(len(labels), *moved.shape[2:]), orders, dims)
             posterior[name] = moved.copy(data=values.reshape(moved.shape)).transpose(*variable.dims)
     relabelled = idata.copy()
     relabelled["posterior"] = extension.recomputed(posterior) if extension else posterior
