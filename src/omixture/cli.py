@@ -107,9 +107,8 @@ def _add_pairs(parser: argparse.ArgumentParser, flag: str, convert: Callable, fo
             pass
         raise argparse.ArgumentTypeError(f"expected {form}, not {argument!r}")
 
-    parser.add_argument(
-        flag, type=pair, action="append", default=[], metavar=form, help=f"{text}; repeatable"
-    )
+    text += "; repeatable"
+    parser.add_argument(flag, type=pair, action="append", default=[], metavar=form, help=text)
 
 
 def _k(argument: str) -> int | str:
@@ -128,9 +127,7 @@ def _paths(files: list[str]) -> Any:
 def _reading(options: argparse.Namespace) -> dict[str, Any]:
     given = {block: rows for block, _, rows in (text.rpartition("=") for text in options.orientation or [])}
     if "" in given and len(given) > 1:
-        raise InputError(
-            "Give --orientation once for all files, or for each block as BLOCK=samples|features."
-        )
+        raise InputError("Give --orientation once for all files, or by block as BLOCK=samples|features.")
     orientation = given.get("", given or None)
     return {"orientation": orientation, "decimal": options.decimal, "encoding": options.encoding}
 

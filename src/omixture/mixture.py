@@ -107,10 +107,8 @@ class Mixture:
             raise InputError("`alpha` must be a number or, if k is given, one for each cluster.")
         given = {name: _as_family(name, f, plain) for name, f in _by_block(families, "families").items()}
         aligned = align(data, {name: family.kind for name, family in given.items()})
-        if count and count > min(len(aligned.samples), MAX_K):
-            raise InputError(
-                f"k is {count}, but there are {len(aligned.samples)} samples; the most is {MAX_K}."
-            )
+        if count and count > min(n := len(aligned.samples), MAX_K):
+            raise InputError(f"k is {count}, but there are {n} samples; the most is {MAX_K}.")
 
         weights, chosen, powers = _by_block(weights, "weights"), {}, {}
         known = {name for block in aligned.blocks.values() for name in (block.name, block.schema.table)}
@@ -379,7 +377,6 @@ def _as_family(block: str, family: Any, plain: bool) -> Family:
     if plain and isinstance(family, Normal) and family.needs_partition:
         return replace(family, factors=0)
     if not isinstance(family, Family):
-        raise InputError(
-            f"Block {block!r}: {family!r} is not a family, such as om.Normal() or {list(DEFAULTS)}."
-        )
+        examples = f"om.Normal() or {list(DEFAULTS)}"
+        raise InputError(f"Block {block!r}: {family!r} is not a family, such as {examples}.")
     return family

@@ -16,24 +16,9 @@ from omixture.io.tables import some
 def align(data: Any, kinds: Mapping[str, Kind] | None = None) -> Dataset:
     """Check tables, code them as numbers and join them on sample ID, dropping nobody.
 
-    Parameters
-    ----------
-    data
-        A mapping from names to DataFrames, Series, arrays, sparse matrices, Dask arrays, AnnData
-        objects or paths; one such table; a list of paths; or a MuData. A `Dataset` is returned as it is.
-    kinds
-        The kind of a whole table, or of one of the blocks ``<table>_<kind>`` that a mixed table is
-        split into. Kinds that are left out are inferred.
-
-    Returns
-    -------
-    Dataset
-        Its blocks may share memory with `data`, so their values must not be written to.
-
-    Raises
-    ------
-    InputError
-        If a value is invalid, a kind cannot be inferred, or the tables cannot be joined.
+    The data are as for `Mixture`. `kinds` gives the kind of a whole table, or of one of the blocks
+    ``<table>_<kind>`` that a mixed table is split into; the others are inferred. The result's blocks may
+    share memory with `data`, so their values must not be written to.
     """
     if isinstance(data, Dataset):
         return data

@@ -21,31 +21,13 @@ from omixture.io.tables import Table, count, is_lazy, some
 def conform(data: Any, schemas: Sequence[Schema]) -> Dataset:
     """Code new samples as the training data was coded.
 
-    Absent features are missing, extra ones are ignored, and a level that training did not see is
-    missing, with a warning. The notes record all three.
-
-    Parameters
-    ----------
-    data
-        Anything that `align` takes, with tables named as in training. Tables may be left out.
-    schemas
-        The training blocks' schemas.
-
-    Returns
-    -------
-    Dataset
-        One block per schema, with no rows if its table is absent.
-
-    Raises
-    ------
-    InputError
-        If a table's name or all of its features are unknown, or a value is invalid.
+    The data are anything that `align` takes, with tables named as in training. A block whose table is left
+    out has no rows. Absent features are missing, extra ones are ignored, and a level that training did not
+    see is missing, with a warning. The notes record all three.
     """
     blocks = {s.name: Block(s, np.empty(0, dtype=np.intp), np.empty((0, len(s.features)))) for s in schemas}
     if isinstance(data, Dataset):
-        if differing := [
-            n for n, b in data.blocks.items() if n not in blocks or b.schema != blocks[n].schema
-        ]:
+        if differing := [name for name, block in data.blocks.items() if block.schema not in schemas]:
             raise InputError(f"Blocks {some(differing)} are not coded as in the fit. Pass tables instead.")
         return Dataset(data.samples, blocks | data.blocks, data.notes)
 

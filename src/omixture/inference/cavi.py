@@ -113,12 +113,7 @@ def ascend(
     """Alternate the updates until the ELBO levels off.
 
     `tolerance` is the least gain worth another iteration, in nats a sample. `expect` replaces
-    `update_labels`, to spread it over chunks of the samples.
-
-    Raises
-    ------
-    FitError
-        If the ELBO falls or is not finite. Exact updates allow neither.
+    `update_labels`, to spread it over chunks of the samples. A fall is an error: exact updates allow none.
     """
     elbo: list[float] = []
     if tolerance is None:

@@ -28,10 +28,8 @@ class Partition(NamedTuple):
 
 def sweep(rng: np.random.Generator, joint: Joint, state: State, power: float = 1.0) -> State:
     """Draw any feature indicators, redraw every label, then try one split-merge move, at this power."""
-    pairs = joint.paired(state.profiles)
-    profiles = [
-        c.reheat(rng, state.labels, values, power) if c.collapsible else values for c, values in pairs
-    ]
+    labels, pairs = state.labels, joint.paired(state.profiles)
+    profiles = [c.reheat(rng, labels, values, power) if c.collapsible else values for c, values in pairs]
     if (moving := partition(joint, state._replace(profiles=profiles), power)) is None:
         return state
     redraw_labels(rng, moving)

@@ -52,13 +52,7 @@ def sweep(
 
 
 def assign(joint: Joint, prevalence: Values, log_likelihood: np.ndarray) -> Assignment:
-    """Normalise w_ic = pi_c * exp(offset_ic) * prod_m f_m(x_im | profile_mc), overwriting `log_likelihood`.
-
-    Raises
-    ------
-    FitError
-        If some sample has no positive weight.
-    """
+    """Normalise w_ic = pi_c * exp(offset_ic) * prod_m f_m(x_im | profile_mc), overwriting `log_likelihood`."""
     if "offsets" in prevalence:
         offsets = prevalence["offsets"]
         log_likelihood += offsets - _normalise(prevalence["log_pi"], offsets.copy())[0][:, None]

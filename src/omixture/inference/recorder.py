@@ -56,20 +56,8 @@ class Recorder:
     """Collects one chain.
 
     Each draw is matched to the chain's running mean of label probabilities, so nothing of size
-    draws x samples x clusters is ever stored.
-
-    Parameters
-    ----------
-    joint
-        The model.
-    classes
-        Which of its clusters can change places.
-    draws
-        How many draws to expect.
-    chains
-        How many chains share the allowance of whole states.
-    membership
-        For a variational fit, whose labels do not switch: its probabilities.
+    draws x samples x clusters is ever stored. Clusters change places only within their `classes`, and
+    never in a variational fit, which gives its `membership`. All the `chains` share one allowance of whole states.
     """
 
     def __init__(

@@ -27,13 +27,8 @@ class Search:
     The first stage sees wide blocks as a few principal components. That is quick, and labels move
     freely there, while on thousands of features they stay wherever they start. The best few
     partitions are then scored on the blocks themselves.
-
-    Parameters
-    ----------
-    joint
-        A joint small enough to hold densely.
-    dimensions
-        If given, the size of each factor block's sketch, so that the evidence compares across k.
+    The joint must be small enough to hold densely. `dimensions` fixes the size of each factor block's
+    sketch, so that the evidence compares across k.
     """
 
     def __init__(self, joint: Joint, dimensions: Sequence[int] | None = None) -> None:

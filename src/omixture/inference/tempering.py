@@ -31,21 +31,12 @@ class Replica:
 class Ladder:
     """The replicas of one chain, and the powers of their rungs, from 1 down towards 0.
 
-    Parameters
-    ----------
-    rungs
-        The number of replicas.
-    warm_up
-        Sweeps during which the powers are tuned. In the first half the labels explore under factor
-        scores that favour no partition. In the second, all replicas share the coldest one's scores
-        while its loadings settle. Neither half leaves the posterior invariant; every later sweep does.
+    The powers are tuned for `warm_up` sweeps. In the first half the labels explore under factor
+    scores that favour no partition. In the second, all replicas share the coldest one's scores
+    while its loadings settle. Neither half leaves the posterior invariant; every later sweep does.
 
-    Attributes
-    ----------
-    round_trips
-        How often a replica has gone from the first rung to the last and back, since warm-up.
-    swap_rate
-        The mean acceptance probability of the last sweep's neighbouring pairs.
+    `round_trips` counts a replica's journeys from the first rung to the last and back, since warm-up.
+    `swap_rate` is the mean acceptance probability of the last sweep's neighbouring pairs.
     """
 
     def __init__(self, rungs: int, warm_up: int = 0) -> None:

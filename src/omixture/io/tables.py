@@ -15,17 +15,7 @@ from omixture.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class LabelledMatrix:
-    """A sparse or Dask matrix with names for its rows and columns.
-
-    Attributes
-    ----------
-    values
-        Samples by features.
-    index
-        Sample IDs.
-    columns
-        Feature names.
-    """
+    """A sparse or Dask matrix of samples by features, with the samples' IDs and the features' names."""
 
     values: Any
     index: pd.Index

@@ -12,18 +12,8 @@ from omixture.io.tables import as_text, is_instance
 def write_back(target: Any, labels: pd.Series, probabilities: pd.DataFrame, key: str = "omixture") -> None:
     """Store labels in ``target.obs[key]`` and probabilities in ``target.obsm[key + "_probabilities"]``.
 
-    Samples are matched by ID, and those that were not clustered get missing values.
-
-    Parameters
-    ----------
-    target
-        An AnnData or a MuData, which is changed in place.
-    labels
-        Clusters by sample ID. They are stored as a category of text, which Scanpy plots as groups.
-    probabilities
-        Samples by clusters.
-    key
-        The name to store them under. Earlier results under it are replaced.
+    The target is an AnnData or a MuData. Samples are matched by ID, and those that were not clustered get
+    missing values. The labels become a category of text, which Scanpy plots as groups.
     """
     if not (is_instance(target, "anndata", "AnnData") or is_instance(target, "mudata", "MuData")):
         raise InputError(f"Results can be written to an AnnData or a MuData, not a {type(target).__name__}.")

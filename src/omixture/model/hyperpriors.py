@@ -24,9 +24,7 @@ def median(distribution: Any, name: str, positive: bool) -> np.ndarray:
 
     node = distribution.owner
     if distribution.name or not (node and isinstance(node.op, MeasurableOp)) or rvs_in_graph(node.inputs):
-        raise InputError(
-            f"`{name}` takes an unnamed distribution with fixed parameters: pm.Gamma.dist(2, 1)."
-        )
+        raise InputError(f"`{name}` takes an unnamed distribution with fixed parameters, from `.dist`.")
     try:
         drawn = pm.draw(change_dist_size(distribution, 1001, expand=True), random_seed=0, mode="FAST_COMPILE")
     except NotImplementedError as error:

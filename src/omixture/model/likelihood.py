@@ -21,7 +21,7 @@ from omixture.data.blocks import Block
 from omixture.data.kinds import invalid
 from omixture.errors import InputError
 from omixture.model.component import BlockComponent
-from omixture.model.names import full_dims, observed_name
+from omixture.model.names import observed_variable
 from omixture.model.scope import mark, marked
 
 
@@ -68,9 +68,7 @@ class BlockVariable(RandomVariable):
         else:
             wrong = invalid(cells, schema.kind)
         if wrong.any():
-            raise InputError(
-                f"The {schema.kind} block {schema.name!r} cannot be observed as {cells[wrong][0]}."
-            )
+            raise InputError(f"The {schema.kind} block {schema.name!r} cannot hold {cells[wrong][0]}.")
         return self.component.on(replace(observed, block=Block(schema, rows, cells[rows])))
 
     @override
@@ -116,8 +114,8 @@ def declare_block(declaration: Any, index: int, labels: Any, variables: dict[str
     _, variable = op(labels, *parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
     # PyMC imputes the NaNs of an array. Those of a graph reach `_logp`, which skips them.
     data = _as_graph(observed.block, len(observed.samples))
-    dims = full_dims(observed.name, ("obs", "feature"))
-    model.register_rv(mark(variable), observed_name(observed.name), observed=data, dims=dims)
+    name, dims = observed_variable(observed.name)
+    model.register_rv(mark(variable), name, observed=data, dims=dims)
     mark(model.rvs_to_values[variable])
 
 

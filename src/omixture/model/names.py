@@ -9,9 +9,9 @@ from omixture.model.joint import Joint
 _TAKEN = ("z", "pi", "obs", "cluster", "chain", "draw", "sample")
 
 
-def observed_name(block: str) -> str:
-    """Name a block's data after the block, unless the model uses that name itself."""
-    return f"{block}_observed" if block in _TAKEN else block
+def observed_variable(block: str) -> tuple[str, tuple[str, ...]]:
+    """Name a block's data after the block, unless the model uses that name itself, and give their dimensions."""
+    return f"{block}_observed" if block in _TAKEN else block, full_dims(block, ("obs", "feature"))
 
 
 def hyperprior_name(block: str, prior: str) -> str:

@@ -14,6 +14,8 @@ from omixture.results.draws import Draws
 from omixture.results.parts import pick
 
 WIDTH = 9.0
+#: How `imshow` draws a table.
+CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
 MISSING = "#8c8c8c"
 #: The strong colours first, then the pale ones. Grey is kept for missing data.
 _COLOURS = np.array(colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2]))

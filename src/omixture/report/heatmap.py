@@ -34,9 +34,7 @@ def heatmap(draws: Draws, markers: pd.DataFrame, features: int) -> Canvas:
         _, mean, variance = column_moments(values)
         values = model.for_every_sample((values - mean) / np.sqrt(variance))[np.searchsorted(rows, order)]
         extent = (0, len(order), len(columns) - 0.5, -0.5)
-        image = ax.imshow(
-            values.T, shades, vmin=-LIMIT, vmax=LIMIT, aspect="auto", interpolation="nearest", extent=extent
-        )
+        image = ax.imshow(values.T, shades, vmin=-LIMIT, vmax=LIMIT, extent=extent, **canvas.CELLS)
         ax.set_yticks(range(len(columns)), [canvas.feature_name(*key) for key in columns.index], fontsize=8)
         ax.set_xticks([])
         scale = f" ({LOG_NORMALISED})" * (cell_units(model) == LOG_NORMALISED)

@@ -6,9 +6,9 @@ from importlib.resources import files
 from itertools import islice
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 import pandas as pd
+from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from omixture.inference.agreement import adjusted_rand
@@ -38,8 +38,8 @@ class _Table(NamedTuple):
 def write_page(plots: Plots, diagnosis: Diagnosis, annotations: Any, path: FilePath, overwrite: bool) -> None:
     """Compute every summary of a fit, and write the page."""
     draws, alpha = plots.draws, plots.draws.joint.allocation.alpha
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"cells": _cells, "sentence": _sentence}
     template = environment.from_string((files(__package__) / "page.html.jinja").read_text(encoding="utf-8"))
@@ -108,9 +108,8 @@ def _modes(draws: Draws) -> pd.DataFrame | None:
         row: dict[str, Any] = {"chains": ", ".join(map(str, chains))}
         row["mean log density"] = draws.idata["sample_stats"]["data_logp"].to_numpy()[chains].mean()
         row["agreement with mode 0"] = adjusted_rand(draws.labels, labels)
-        rows.append(
-            row | {"cluster sizes": ", ".join(map(str, np.bincount(labels, minlength=draws.joint.k)))}
-        )
+        row["cluster sizes"] = ", ".join(map(str, np.bincount(labels, minlength=draws.joint.k)))
+        rows.append(row)
     return pd.DataFrame(rows).rename_axis("mode")
 
 

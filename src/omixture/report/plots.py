@@ -24,15 +24,7 @@ _BLOCK_COLOURS = np.vstack([colormaps["Set2"](range(7)), colormaps["Dark2"](rang
 
 
 class Plots:
-    """``fit.plot``. Each method returns a new Matplotlib figure, which pyplot does not hold.
-
-    Parameters
-    ----------
-    draws
-        The fit.
-    by_block
-        Returns the blocks' contributions, which take long enough to be worth sharing.
-    """
+    """``fit.plot``. Each method returns a new Matplotlib figure, which pyplot does not hold."""
 
     def __init__(self, draws: Draws, by_block: Callable[[], Contributions]) -> None:
         self.draws, self.by_block = draws, by_block
@@ -65,9 +57,7 @@ class Plots:
         strip, ax = figure.subplots(2, height_ratios=[1, 30])
         canvas.cluster_strip(strip, self.draws.labels[order])
         extent = (0, len(order), len(order), 0)
-        image = ax.imshow(
-            matrix, "Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest", extent=extent
-        )
+        image = ax.imshow(matrix, "Blues", vmin=0, vmax=1, extent=extent, **canvas.CELLS)
         ax.set(xticks=[], yticks=[], xlabel=canvas.samples_label(self.draws, len(order)))
         figure.colorbar(image, ax=ax, label=f"{self._probability} of sharing a cluster")
         return figure

@@ -17,18 +17,7 @@ def as_plain_text(name: str) -> str:
 
 
 def write_clusters(probabilities: pd.DataFrame, path: FilePath, overwrite: bool = False) -> None:
-    """Write ``sample``, ``cluster`` and each cluster's probability.
-
-    Parameters
-    ----------
-    probabilities
-        `Fit.probabilities`, or what `Fit.predict` returns. The columns are written as ``probability_0``
-        and so on, or as ``approximate_probability_0`` if they come from a variational fit.
-    path
-        The file.
-    overwrite
-        Whether to replace a file that exists.
-    """
+    """Write ``sample``, ``cluster`` and each cluster's probability, named as approximate if it is."""
     approximate = "approximate" in str(probabilities.columns.name)
     table = probabilities.add_prefix("approximate_" * approximate + "probability_")
     table.insert(0, "cluster", probabilities.idxmax(axis=1))

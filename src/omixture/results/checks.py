@@ -111,15 +111,11 @@ def _replicate(rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray)
     scale = np.sqrt(column_moments(real)[2])
     statistics = np.empty((2, REPLICATES, len(TOLERANCES)))
     residuals = np.empty((2, REPLICATES, *real.shape), np.float32)
-    states = [draws.states[s] for s in evenly(len(draws.states), REPLICATES)]
-    for r, state in enumerate(islice(cycle(states), REPLICATES)):
-        labels = state.labels[rows]
-        simulated = component.simulate(
-            rng, component.cells(rng, component.variables(state.profiles[b]), labels), observed.exposure
-        )
-        for side, values in enumerate(
-            [real, np.where(np.isnan(real), np.nan, as_columns(observed, simulated, chosen))]
-        ):
+    for r, state in enumerate(islice(cycle(draws.some_states(REPLICATES)), REPLICATES)):
+        labels, variables = state.labels[rows], component.variables(state.profiles[b])
+        simulated = component.simulate(rng, component.cells(rng, variables, labels), observed.exposure)
+        replicate = np.where(np.isnan(real), np.nan, as_columns(observed, simulated, chosen))
+        for side, values in enumerate([real, replicate]):
             statistics[side, r], residuals[side, r] = _describe(values, labels, scale)
     return _Replicated(rows, statistics, residuals, np.isnan(cells).mean(axis=1))
 

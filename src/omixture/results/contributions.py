@@ -100,10 +100,8 @@ def contributions(draws: Draws) -> Contributions:
     torn = alone.max(axis=0, where=sure, initial=0) > alone.min(axis=0, where=sure, initial=joint.k)
     disagreements = by_itself[torn].add_suffix(" alone")
     disagreements.insert(0, "cluster", labels[torn])
-    nats, notes = (
-        labelled(np.where(has, evidence, np.nan), "float64"),
-        _notes(draws, summary, owns, int(torn.sum())),
-    )
+    nats = labelled(np.where(has, evidence, np.nan), "float64")
+    notes = _notes(draws, summary, owns, int(torn.sum()))
     clusters = by_itself, labelled(without), labelled(own_labels)
     return Contributions(summary, nats, *clusters, disagreements, _cautions(summary), notes)
 

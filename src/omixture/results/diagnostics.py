@@ -76,9 +76,8 @@ def diagnose(draws: Draws) -> Diagnosis:
         diagnosis.problems.insert(0, "The run was interrupted, so the fit is incomplete. Run it to the end.")
     k, used = draws.joint.k, len(np.unique(draws.labels))
     if used < k:
-        diagnosis.notes.append(
-            f"Only {used} of the {k} clusters are any sample's most probable. Try k='auto'."
-        )
+        note = f"Only {used} of the {k} clusters are any sample's most probable. Try k='auto'."
+        diagnosis.notes.append(note)
     return diagnosis
 
 

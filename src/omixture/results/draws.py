@@ -13,7 +13,7 @@ from omixture.inference.agreement import group_chains, mean_distance
 from omixture.inference.matching import best_order, by_size, renumber, reorder
 from omixture.inference.recorder import BATCH_BYTES, Record
 from omixture.model.joint import Joint, State
-from omixture.model.names import coordinates, full_dims, observed_name, stored_variables
+from omixture.model.names import coordinates, observed_variable, stored_variables
 
 #: Seconds of passes over the data, by `Joint.costs`, that one summary may spend.
 SUMMARY_SECONDS = 2.0
@@ -57,9 +57,8 @@ class Draws:
     @property
     def seen(self) -> np.ndarray:
         """Which samples have anything observed."""
-        return np.isin(
-            np.arange(self.joint.n), np.concatenate([o.block.rows for o in self.joint.observations])
-        )
+        rows = np.concatenate([observed.block.rows for observed in self.joint.observations])
+        return np.isin(np.arange(self.joint.n), rows)
 
     def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
         """Label a samples x clusters array of probabilities, saying so if they are approximate."""
@@ -73,10 +72,14 @@ class Draws:
         chain, draw = np.divmod(evenly(len(self.chains) * array.shape[1], most), array.shape[1])
         return array[self.chains[chain], draw]
 
+    def some_states(self, most: int) -> list[State]:
+        """Thin `states` evenly."""
+        return [self.states[i] for i in evenly(len(self.states), most)]
+
     def affordable_states(self, joint: Joint | None = None, most: int | None = None) -> list[State]:
         """Thin `states` to as many as a summary can afford to evaluate on this joint's data."""
         count = max(int(SUMMARY_SECONDS / (joint or self.joint).costs[0]), 4)
-        return [self.states[i] for i in evenly(len(self.states), min(count, most or count))]
+        return self.some_states(min(count, most or count))
 
 
 def evenly(length: int, most: int | None) -> np.ndarray:
@@ -107,19 +110,14 @@ def assemble(
 
     dims = stored_variables(joint) | (extension.traced if extension else {})
     arrays, others = [chain.posterior for chain in chains], [chain.statistics for chain in chains]
-    posterior = {
-        n: (("chain", "draw", *own), _stack(arrays, n, own, orders, length)) for n, own in dims.items()
-    }
+    posterior = {n: (("chain", "draw", *d), _stack(arrays, n, d, orders, length)) for n, d in dims.items()}
     statistics = {n: _stack(others, n, (), orders, length) for n in list(others[0])}
     membership = {"probability": (("chain", "obs", "cluster"), probabilities), "mode": ("chain", modes)}
     groups: dict[str, dict] = {"posterior": posterior, "membership": membership, "observed_data": {}}
     for observed in joint.observations:
         if isinstance(observed.block.values, np.ndarray):
-            data = (
-                full_dims(observed.name, ("obs", "feature")),
-                observed.for_every_sample(observed.block.values),
-            )
-            groups["observed_data"][observed_name(observed.name)] = data
+            name, own = observed_variable(observed.name)
+            groups["observed_data"][name] = own, observed.for_every_sample(observed.block.values)
     if "log_density" in statistics:
         groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
     groups["sample_stats"] = {name: (("chain", "draw"), array) for name, array in statistics.items()}
@@ -127,9 +125,7 @@ def assemble(
     coords = coordinates(joint) | {"chain": np.arange(len(chains)), "draw": np.arange(length)}
     if extension:
         groups["observed_data"] |= extension.added_data
-        coords = {
-            dim: list(labels) for dim, labels in extension.model.coords.items() if labels is not None
-        } | coords
+        coords = {dim: list(own) for dim, own in extension.model.coords.items() if own is not None} | coords
     datasets = {name: labelled(variables, coords) for name, variables in groups.items() if variables}
     if extension:
         datasets["posterior"] = extension.recomputed(datasets["posterior"])
@@ -166,6 +162,4 @@ def _stack(chains: list[dict], name: str, dims: tuple, orders: np.ndarray, lengt
 def labelled(variables: dict, coords: dict[str, Any]) -> xr.Dataset:
     """Make one of ArviZ's groups."""
     dataset = xr.Dataset(variables, attrs={"inference_library": "omixture"})
-    return dataset.assign_coords(
-        {dim: coords.get(str(dim), np.arange(size)) for dim, size in dataset.sizes.items()}
-    )
+    return dataset.assign_coords({d: coords.get(str(d), np.arange(n)) for d, n in dataset.sizes.items()})

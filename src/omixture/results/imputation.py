@@ -88,9 +88,8 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
             for _ in range(times):
                 labels = draw_labels(rng, probabilities)
                 for b, mask in masks.items():
-                    drawn[b].append(
-                        _simulate(rng, part.components[b], state.profiles[b], labels, mask, usual[b])
-                    )
+                    values = state.profiles[b]
+                    drawn[b].append(_simulate(rng, part.components[b], values, labels, mask, usual[b]))
         for b, mask in masks.items():
             tables[b].append(_summarise(part.observations[b], mask, np.array(drawn.pop(b)), prob))
     found = [table for own in tables for table in own]
@@ -102,30 +101,23 @@ def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
 
 def _usual_exposure(draws: Draws, b: int) -> float:
     """Return the fitted samples' average exposure, for the samples that lack the block."""
-    rows = pick(
-        draws, draws.joint.observations[b].block.rows, affordable_rows(draws.joint.observations[b].n_features)
-    )
+    observed = draws.joint.observations[b]
+    rows = pick(draws, observed.block.rows, affordable_rows(observed.n_features))
     return float(alone(draws.joint, b).take(rows).observations[0].exposure.mean())
 
 
 def _simulate(
-    rng: np.random.Generator,
-    component: BlockComponent,
-    values: Values,
-    labels: Any,
-    mask: Any,
-    exposure: float,
+    rng: np.random.Generator, component: BlockComponent, values: Values, labels: Any, mask: Any, usual: float
 ) -> np.ndarray:
-    """Draw the cells under the mask."""
+    """Draw the cells under the mask. A sample that lacks the block has the `usual` exposure."""
     absent = mask.all(axis=1)
     rows = np.empty(mask.shape)
     if mask[~absent].any():
-        rows = component.simulate(
-            rng, component.cells_given_data(rng, values, labels), component.observed.exposure
-        )
+        cells = component.cells_given_data(rng, values, labels)
+        rows = component.simulate(rng, cells, component.observed.exposure)
     if absent.any():
         cells = component.cells(rng, component.variables(values), labels[absent])
-        rows[absent] = component.simulate(rng, cells, np.full(absent.sum(), exposure))
+        rows[absent] = component.simulate(rng, cells, np.full(absent.sum(), usual))
     return rows[mask]
 
 

@@ -85,15 +85,12 @@ def _block_relevance(joint: Joint, b: int, states: list[State]) -> np.ndarray:
         for s, state in enumerate(states):
             totals[s] += part.observations[0].design.totals(np.eye(joint.k)[state.labels[rows]])
     # Under factors, an indicator says that a feature has loadings, and not that its clusters differ.
-    has_share, found = isinstance(component, Profiles) and component.select, []
+    shared, found = isinstance(component, Profiles) and component.select, []
     for state, total in zip(states, totals, strict=True):
         values = state.profiles[b]
-        features = Conditional(
-            component.family.given(values), component.weighted(total) if has_share else total
-        )
-        found.append(
-            expit(features.log_bayes + values["relevant_share"])
-            if has_share
-            else Selection({}).update(features, None)[0]
-        )
+        features = Conditional(component.family.given(values), component.weighted(total) if shared else total)
+        if shared:
+            found.append(expit(features.log_bayes + values["relevant_share"]))
+        else:
+            found.append(Selection({}).update(features, None)[0])
     return np.mean(found, axis=0)

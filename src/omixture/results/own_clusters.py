@@ -46,9 +46,8 @@ def own_clusters(draws: Draws, b: int) -> OwnClusters:
     observed = draws.joint.observations[b]
     rows = pick(draws, observed.block.rows, affordable_rows(observed.n_features))
     part = alone(draws.joint, b).take(rows)
-    joint = Joint(
-        part.samples, [replace(part.components[0], weight=1.0, found=[])], Allocation(np.ones(part.k))
-    )
+    unweighted = replace(part.components[0], weight=1.0, found=[])
+    joint = Joint(part.samples, [unweighted], Allocation(np.ones(part.k)))
     labels = np.unique(compare_k(generator(draws), joint)[1], return_inverse=True)[1]
     shared = draws.labels[rows]
     crossing = labels.any() and crosses(shared, *separate_groups(joint.components[0], labels))

@@ -33,9 +33,7 @@ def similarity(draws: Draws, samples: Iterable | int | None = None) -> pd.DataFr
     """Return P(z_i = z_j | x) for the given samples, or for a random subset of a given size."""
     ids, notes = draws.joint.samples, []
     if samples is None or np.ndim(samples) == 0:  # type: ignore[arg-type]
-        most = whole_number(
-            SIMILARITY_SAMPLES if samples is None else samples, "`samples`, unless it is IDs,", 1
-        )
+        most = SIMILARITY_SAMPLES if samples is None else whole_number(samples, "`samples`, unless IDs,", 1)
         rows = pick(draws, np.arange(len(ids)), most)
         if len(rows) < len(ids):
             notes.append(f"A random {len(rows):,} of the {len(ids):,} samples.")

@@ -1,5 +1,7 @@
 """The data as the fit would predict them, and their probability, both in the form in which they were given."""
 
+from typing import cast
+
 import numpy as np
 import psutil
 import xarray as xr
@@ -7,9 +9,9 @@ from scipy.special import logsumexp
 
 from omixture.data.designs import as_dense
 from omixture.errors import InputError
-from omixture.model.names import coordinates, full_dims, observed_name
+from omixture.model.names import coordinates, observed_variable
 from omixture.model.observation import LogNormalised
-from omixture.results.draws import Draws, evenly, labelled
+from omixture.results.draws import Draws, labelled
 from omixture.results.parts import alone, chunks, generator
 
 #: By default, as many draws as hold this many cells, but as many as ArviZ needs to smooth LOO's weights.
@@ -21,24 +23,18 @@ ROUNDING_CELLS, ROUNDING_STATES = 10_000_000, 50
 def predictive(draws: Draws, count: int | None) -> xr.DataTree:
     """Draw each observed cell afresh, given a state and the sample's label and factor scores under it."""
     joint, rng, cells = draws.joint, generator(draws), draws.joint.n * draws.joint.width
-    states = [draws.states[s] for s in evenly(len(draws.states), count or max(CELLS // cells, FEWEST_DRAWS))]
+    states = draws.some_states(count or max(CELLS // cells, FEWEST_DRAWS))
     if (needed := 16 * cells * (len(states) + 4)) > psutil.virtual_memory().available:
         raise InputError(
             f"{len(states)} dense replicates of these data need {needed / 1e9:,.1f} GB, which is more than is free. "
             "Ask for fewer `draws`, or use `fit.check()`."
         )
-    pi, z = (
-        np.exp([state.prevalence["log_pi"] for state in states]),
-        np.array([state.labels for state in states]),
-    )
+    pi = np.exp([state.prevalence["log_pi"] for state in states])
+    z = np.array([state.labels for state in states])
     posterior = {"pi": (("chain", "draw", "cluster"), pi[None]), "z": (("chain", "draw", "obs"), z[None])}
     groups: dict[str, dict] = {"posterior_predictive": {}, "log_likelihood": {}, "observed_data": {}}
     for b, component in enumerate(joint.take(np.arange(joint.n)).components):
-        observed, name, dims = (
-            component.observed,
-            observed_name(component.name),
-            full_dims(component.name, ("obs", "feature")),
-        )
+        observed, (name, dims) = component.observed, observed_variable(component.name)
         data = observed.for_every_sample(as_dense(observed.block.values))
         replicates, log_likelihood = np.empty((2, 1, len(states), *data.shape))
         for s, state in enumerate(states):
@@ -50,9 +46,8 @@ def predictive(draws: Draws, count: int | None) -> xr.DataTree:
         groups["log_likelihood"][name] = (("chain", "draw", *dims), log_likelihood)
         groups["observed_data"][name] = (dims, data)
     coords = coordinates(joint) | {"chain": [0], "draw": np.arange(len(states))}
-    return xr.DataTree.from_dict(
-        {name: labelled(group, coords) for name, group in (groups | {"posterior": posterior}).items()}
-    )
+    groups["posterior"] = posterior
+    return xr.DataTree.from_dict({name: labelled(group, coords) for name, group in groups.items()})
 
 
 def count_rounding(draws: Draws, with_jacobian: bool = False) -> None:
@@ -68,20 +63,14 @@ def count_rounding(draws: Draws, with_jacobian: bool = False) -> None:
     if not blocks or "log_likelihood" not in idata.children:
         return
     cells = sum(int(np.prod(joint.observations[b].block.values.shape)) for b in blocks)
-    states = [
-        draws.states[s]
-        for s in evenly(len(draws.states), int(np.clip(ROUNDING_CELLS // cells, 1, ROUNDING_STATES)))
-    ]
+    states = draws.some_states(int(np.clip(ROUNDING_CELLS // cells, 1, ROUNDING_STATES)))
     log_ratios = np.zeros((len(states), joint.n))
     for b in blocks:
         for rows, part in chunks(alone(joint, b), ROUNDING_CELLS // 10, joint.observations[b].block.rows):
-            (component,) = part.components
+            component, observed = part.components[0], cast(LogNormalised, part.observations[0])
             for state, log_ratio in zip(states, log_ratios, strict=True):
                 variables = component.cells_given_data(rng, state.profiles[b], state.labels[rows])
-                change = (
-                    component.observed.log_rounding(variables)
-                    + with_jacobian * component.observed.log_jacobian
-                )
+                change = observed.log_rounding(variables) + with_jacobian * observed.log_jacobian
                 log_ratio[rows] += component.cell_weight * change
     correction = logsumexp(log_ratios, axis=0, b=1 / len(states))
     idata["log_likelihood"]["data"].to_numpy()[:] += correction[draws.seen]

@@ -43,9 +43,7 @@ def relabel(idata: xr.DataTree, model: Any = None) -> xr.DataTree:
     statistics: Any = idata.children.get("sample_stats", {})
     key = int(statistics[sampled_models.STATISTIC].max()) if sampled_models.STATISTIC in statistics else 0
     if model is None and key and (model := sampled_models.recall(key)) is None:
-        raise InputError(
-            "Which clusters can change places depends on the model. Call `om.relabel(idata, model)`."
-        )
+        raise InputError("Which clusters can change places depends on the model: `om.relabel(idata, model)`.")
     extension = None if model is None else Extension(model)
     classes = extension.classes if extension else np.zeros(posterior.sizes["cluster"], int)
 

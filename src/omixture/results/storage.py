@@ -22,7 +22,7 @@ from omixture.io.tables import is_lazy
 from omixture.model.allocation import Allocation
 from omixture.model.component import BlockComponent
 from omixture.model.joint import Joint, State, component_for, in_memory
-from omixture.model.names import observed_name
+from omixture.model.names import observed_variable
 from omixture.model.observation import observe
 from omixture.model.points import Layout, free_variables, stacked
 from omixture.results.draws import Draws
@@ -43,9 +43,8 @@ def save(draws: Draws, path: FilePath, overwrite: bool = False) -> None:
         groups[f"/model/block_{b}"] = _dataset(arrays)
         groups[f"/states/block_{b}"] = _dataset(stacked([state.profiles[b] for state in draws.states]))
     labels = np.array([state.labels for state in draws.states], draws.idata["posterior"]["z"].dtype)
-    groups["/states/mixture"] = _dataset(
-        {"labels": labels} | stacked([state.prevalence for state in draws.states])
-    )
+    prevalences = stacked([state.prevalence for state in draws.states])
+    groups["/states/mixture"] = _dataset({"labels": labels} | prevalences)
     header = {"settings": draws.settings, "alpha": joint.allocation.alpha.tolist(), "blocks": described}
     header["inputs"] = [vars(schema) for schema in draws.inputs]
     groups["/"] = xr.Dataset(attrs={"omixture_format": FORMAT_VERSION, "omixture": json.dumps(header)})
@@ -62,27 +61,19 @@ def load(path: FilePath) -> Draws:
     if (found := tree.attrs.get("omixture_format")) is None:
         raise InputError(f"{path} is a netCDF file, but not one that `Fit.save` wrote.")
     if found > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {found}; this omixture reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+        raise InputError(f"{path} has format {found}, and omixture reads up to {FORMAT_VERSION}. Upgrade it.")
     header = json.loads(tree.attrs["omixture"])
     alpha = np.array(header["alpha"])
     samples = pd.Index(tree["posterior"]["obs"].to_numpy().tolist(), name="sample")
     blocks = [_rebuild(own, b, tree, samples, len(alpha)) for b, own in enumerate(header["blocks"])]
     joint = Joint(samples, blocks, Allocation(alpha))
-    groups = [
-        _arrays(tree[f"states/{name}"]) for name in ["mixture", *(f"block_{b}" for b in range(len(blocks)))]
-    ]
+    names = ["mixture", *(f"block_{b}" for b in range(len(blocks)))]
+    groups = [_arrays(tree[f"states/{name}"]) for name in names]
     labels = groups[0].pop("labels").astype(np.intp)
     if found == 1:
         groups = _from_format_1(joint, groups)
-    by_draw = [
-        [{name: array[s, ...] for name, array in group.items()} for group in groups]
-        for s in range(len(labels))
-    ]
-    states = [
-        State(z, prevalence, profiles) for z, (prevalence, *profiles) in zip(labels, by_draw, strict=True)
-    ]
+    by_draw = [[{n: array[s, ...] for n, array in own.items()} for own in groups] for s in range(len(labels))]
+    states = [State(z, own[0], own[1:]) for z, own in zip(labels, by_draw, strict=True)]
     idata = xr.DataTree.from_dict({n: tree[n].to_dataset() for n in tree.children if n not in _OWN_GROUPS})
     draws = Draws(joint, idata, states, header["settings"], list(map(Schema.from_json, header["inputs"])))
     if found == 1:  # Its log-likelihood of "counts" is a density of their logs.
@@ -92,10 +83,8 @@ def load(path: FilePath) -> Draws:
 
 def _from_format_1(joint: Joint, groups: list[Values]) -> list[Values]:
     """Convert states that hold the free variables on PyMC's scale."""
-    point = {"pi": groups[0]["prevalence"]}
-    point |= {
-        f"{c.name}_{key}": array for c, values in joint.paired(groups[1:]) for key, array in values.items()
-    }
+    point = {f"{c.name}_{key}": array for c, own in joint.paired(groups[1:]) for key, array in own.items()}
+    point["pi"] = groups[0]["prevalence"]
     state = Layout(joint, free_variables(joint)).read(point | {"z": np.zeros(0)})
     return [state.prevalence, *state.profiles]
 
@@ -118,13 +107,10 @@ def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays |= {"data": values.data, "indices": values.indices, "indptr": values.indptr}
     elif is_lazy(values):  # Dense values that are in memory are in `observed_data` already.
         arrays["values"] = values
-    description: dict = {
-        "schema": vars(model.observed.block.schema),
-        "family": type(family).__name__,
-        "fields": plain,
-    }
-    description["module"] = None if type(family) in BUILT_IN.values() else type(family).__module__
-    return description | {"weight": model.weight, "select": bool(model.select)}, arrays
+    description = {"schema": vars(model.observed.block.schema), "family": type(family).__name__}
+    module = None if type(family) in BUILT_IN.values() else type(family).__module__
+    rest = {"module": module, "fields": plain, "weight": model.weight, "select": bool(model.select)}
+    return description | rest, arrays
 
 
 def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k: int) -> BlockComponent:
@@ -142,7 +128,7 @@ def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k:
     elif "values" in arrays:
         values = arrays["values"]
     else:
-        values = tree["observed_data"][observed_name(schema.name)].to_numpy()
+        values = tree["observed_data"][observed_variable(schema.name)[0]].to_numpy()
         values = values if len(rows) == len(values) else values[rows]
     observed = observe(_family(description)(**keywords), Block(schema, rows, values), samples)
     return component_for(observed, k, description["weight"], description["select"])
@@ -154,16 +140,13 @@ def _family(description: dict[str, Any]) -> type[Family]:
     if module is None and name in BUILT_IN:
         return BUILT_IN[name]
     own = {
-        where: family
-        for (where, called), family in FAMILIES.items()
-        if called == name and family is not BUILT_IN.get(name)
+        where: f for (where, called), f in FAMILIES.items() if called == name and f not in BUILT_IN.values()
     }
     # What was `__main__` when the fit was saved has another name when it is imported.
     if module in own or len(own) == 1:
         return own.get(module) or own.popitem()[1]  # type: ignore[arg-type]
-    raise InputError(
-        f"This fit uses the family {name}. Import the module that defines it{f', {module},' * bool(module)} first."
-    )
+    where = f", {module}," if module else ""
+    raise InputError(f"This fit uses the family {name}. Import the module that defines it{where} first.")
 
 
 def _dataset(arrays: dict[str, Any]) -> xr.Dataset:

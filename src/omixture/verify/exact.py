@@ -129,7 +129,6 @@ def _log_marginal(block: Profiles, members: np.ndarray) -> np.ndarray:
     together = by_feature(np.ones((n, 1)))
     # The integrand is a polynomial of degree p in the share, for which these nodes are exact.
     shares, weights = roots_sh_legendre(block.observed.n_features // 2 + 1)
-    at_nodes = [
-        block.selection.summed_out(apart - together, {"relevant_share": s}).sum(1) for s in logit(shares)
-    ]
+    odds = [{"relevant_share": share} for share in logit(shares)]
+    at_nodes = [block.selection.summed_out(apart - together, values).sum(1) for values in odds]
     return base + together.sum() + logsumexp(at_nodes, axis=0, b=weights[:, None])

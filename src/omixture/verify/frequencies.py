@@ -98,11 +98,9 @@ def judge(
 
     doubts = list(doubts)
     for whose, side in (("The draws", draws), ("The reference's draws", reference)):
-        if side.effective is not None and side.effective.min() < FEWEST_EFFECTIVE:
-            doubts.append(
-                f"{whose} are worth at most {side.effective.min():.0f} independent ones, and "
-                f"{FEWEST_EFFECTIVE} are needed. Run for longer."
-            )
+        if side.effective is not None and (worth := side.effective.min()) < FEWEST_EFFECTIVE:
+            need = f"{FEWEST_EFFECTIVE} are needed. Run for longer."
+            doubts.append(f"{whose} are worth at most {worth:.0f} independent ones, and {need}")
     if doubts:
         return Comparison("inconclusive", " ".join(doubts), table)
     if failed := int((excess > 1).sum()):

@@ -73,9 +73,8 @@ class PowerDesign(Design):
 
     @cached_property
     def _with_gaps(self) -> np.ndarray:
-        return as_dense(
-            self.values if self.observed is None else np.where(self.observed, self.values, np.nan)
-        )
+        values, observed = self.values, self.observed
+        return as_dense(values if observed is None else np.where(observed, values, np.nan))
 
     @cached_property
     def mask(self) -> np.ndarray:
