@@ -16,39 +16,48 @@ _CACHED = 2_000_000
 
 
 @inline
-def _four_rows(x: tuple, linear: np.ndarray, quadratic: np.ndarray | None) -> tuple:
-    # Four sums at once share each load of a coefficient.
+def _quadratic(x: tuple, linear: np.ndarray, quadratic: np.ndarray) -> tuple:
+    # Four rows at once share each load of a coefficient.
     s0 = s1 = s2 = s3 = 0.0
     for j in range(len(linear)):
-        x0, x1, x2, x3, b = x[0][j], x[1][j], x[2][j], x[3][j], linear[j]
-        if quadratic is None:
-            s0, s1, s2, s3 = s0 + x0 * b, s1 + x1 * b, s2 + x2 * b, s3 + x3 * b
-        else:
-            c = quadratic[j]
-            s0, s1 = s0 + x0 * (b + c * x0), s1 + x1 * (b + c * x1)
-            s2, s3 = s2 + x2 * (b + c * x2), s3 + x3 * (b + c * x3)
+        x0, x1, x2, x3, b, c = x[0][j], x[1][j], x[2][j], x[3][j], linear[j], quadratic[j]
+        s0, s1 = s0 + x0 * (b + c * x0), s1 + x1 * (b + c * x1)
+        s2, s3 = s2 + x2 * (b + c * x2), s3 + x3 * (b + c * x3)
     return s0, s1, s2, s3
+
+
+@inline
+def _two_linear(x: tuple, first: np.ndarray, second: np.ndarray) -> tuple:
+    # Two clusters at once share each conversion of a byte to a float.
+    s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = 0.0
+    for j in range(len(first)):
+        x0, x1, x2, x3, b, c = x[0][j], x[1][j], x[2][j], x[3][j], first[j], second[j]
+        s0, s1, s2, s3 = s0 + x0 * b, s1 + x1 * b, s2 + x2 * b, s3 + x3 * b
+        t0, t1, t2, t3 = t0 + x0 * c, t1 + x1 * c, t2 + x2 * c, t3 + x3 * c
+    return (s0, s1, s2, s3), (t0, t1, t2, t3)
 
 
 @lean_kernel
 def _add_polynomial(values: Array, scale: Any, rows: Array, natural: Array, s: int, out: Array) -> None:
     """Add the terms of statistic `s`, and for s = 1 those of the squares too, if there are any."""
-    n, p = values.shape
+    (n, p), k, following = values.shape, len(natural), (0.0, 0.0, 0.0, 0.0)
     squares = s == 1 and natural.shape[1] == 3
-    share = 1 + values.strides[0] // (16 * len(natural)) if p <= _TILE and values.nbytes > _CACHED else 0
+    share = 1 + values.strides[0] // (16 * k) if p <= _TILE and values.nbytes > _CACHED else 0
     for a in range(0, p, _TILE):
         b = min(a + _TILE, p)
         for i in range(0, n, 4):
             i1, i2, i3 = min(i + 1, n - 1), min(i + 2, n - 1), min(i + 3, n - 1)
             x = (values[i, a:b], values[i1, a:b], values[i2, a:b], values[i3, a:b])
-            for c in range(len(natural)):
+            for c in range(k):
                 # While these rows are in use, fetch the next four, a share with each cluster.
                 for line in range(c * share, (c + 1) * share):
                     prefetch(values, (i + 4) * values.strides[0] + 64 * line)
                 if squares:
-                    sums = _four_rows(x, natural[c, 1, a:b], natural[c, 2, a:b])
+                    sums = _quadratic(x, natural[c, 1, a:b], natural[c, 2, a:b])
+                elif c % 2 == 0:
+                    sums, following = _two_linear(x, natural[c, s, a:b], natural[min(c + 1, k - 1), s, a:b])
                 else:
-                    sums = _four_rows(x, natural[c, s, a:b], None)
+                    sums = following
                 for r in range(min(4, n - i)):
                     out[rows[i + r], c] += sums[r] if scale is None else sums[r] * scale[i + r]
 
