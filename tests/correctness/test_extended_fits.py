@@ -179,7 +179,9 @@ def test_a_changed_model_matches_enumeration(change, method):
 @pytest.mark.parametrize("change", [*WITHOUT_NUTS, factors_and_an_outcome, *WITH_NUTS])
 def test_a_changed_model_matches_enumeration_in_a_long_run(change, method):
     mixture, model, exact = change()
-    fit = quick(mixture, method, model=model, draws=8000, tune=500)
+    # Gibbs mixes slowest, and needs more draws to tell a hyperprior from its median.
+    draws = 32_000 if mixture.hyperpriors and method == "gibbs" else 8000
+    fit = quick(mixture, method, model=model, draws=draws, tune=500)
     assert_exact(fit, exact)
     if mixture.hyperpriors:  # Holding the hyperparameter at its median would not pass.
         mixture.hyperpriors.clear()
