@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+
+from omixture.data.study import Study
 
 Kind = Literal["normal", "bernoulli", "categorical", "counts"]
 
@@ -92,7 +94,10 @@ class Dataset:
     blocks: dict[str, Block]
     #: What was assumed or noticed on the way in, in plain words.
     notes: tuple[str, ...] = ()
+    #: What else is known about the samples.
+    study: Study = field(default_factory=Study)
 
     def take(self, samples: np.ndarray) -> Dataset:
         """Keep the samples at these increasing positions."""
-        return Dataset(self.samples[samples], {name: b.take(samples) for name, b in self.blocks.items()})
+        blocks = {name: block.take(samples) for name, block in self.blocks.items()}
+        return Dataset(self.samples[samples], blocks, study=self.study.take(samples))

@@ -17,12 +17,10 @@ import numpy as np
 
 from omixture.errors import FitError
 from omixture.model import sharing
-from omixture.model.allocation import Allocation
 from omixture.model.component import Statistics
 from omixture.model.joint import Joint, State
 from omixture.model.sharing import Shared
 from omixture.numerics.random import normalise
-from omixture.numerics.special import digamma, gammaln
 
 MAX_ITERATIONS = 500
 #: The ascent stops when an iteration gains fewer nats than this for each sample and 20 features.
@@ -32,9 +30,9 @@ _REMEDY = "Check for extreme values or priors."
 
 
 class Approximation(NamedTuple):
-    """q(pi) and each block's q(profiles)."""
+    """The allocation's approximation, which holds q(pi), and each block's q(profiles)."""
 
-    concentration: np.ndarray
+    allocation: Any
     blocks: list[Any]
     #: Each block's q(latent variables) on the samples that it was last updated on, or None to start them afresh.
     latents: list[Any] | None = None
@@ -86,19 +84,14 @@ def update_parameters(joint: Joint, expectation: Expectation, previous: Any = No
     """Update q(pi) and q(profiles)."""
     before = previous.blocks if previous else [None] * len(joint.components)
     blocks = [model.update(expectation.statistics[b], before[b]) for b, model in enumerate(joint.components)]
-    counts = np.ones(len(expectation.membership)) @ expectation.membership
-    return Approximation(joint.allocation.alpha + counts, blocks, expectation.latents)
-
-
-def expected_log_prevalence(concentration: np.ndarray) -> np.ndarray:
-    """Return E log pi."""
-    return digamma(concentration) - digamma(concentration.sum(keepdims=True))
+    allocation = joint.allocation.update(expectation.membership, previous and previous.allocation)
+    return Approximation(allocation, blocks, expectation.latents)
 
 
 def log_weights(joint: Joint, q: Approximation) -> tuple[np.ndarray, list[Any], Shared]:
     """Return log r up to each sample's constant, each block's by-products, and q(shared factors | z)."""
     weights = np.empty((joint.n, joint.k))
-    weights[:] = expected_log_prevalence(q.concentration)
+    weights[:] = joint.allocation.expected(q.allocation)
     blocks = zip(joint.components, q.blocks, q.latents or [None] * len(q.blocks), strict=True)
     found = [component.add_expected_log_likelihood(own, weights, latent) for component, own, latent in blocks]
     return weights, found, sharing.integrate([local.message for local in found if local], weights)
@@ -118,16 +111,13 @@ def update_labels(joint: Joint, q: Approximation) -> Expectation:
 
 def likeliest_labels(joint: Joint, q: Approximation) -> np.ndarray:
     """Label samples that the approximation need not have been fitted to."""
-    fitted = q.concentration.sum() - joint.allocation.alpha.sum()
-    return log_weights(joint, q if round(fitted) == joint.n else q._replace(latents=None))[0].argmax(axis=1)
+    own = q if q.allocation.samples == joint.n else q._replace(latents=None)
+    return log_weights(joint, own)[0].argmax(axis=1)
 
 
-def divergence(joint: Joint, q: Approximation) -> float:
+def divergence(q: Approximation) -> float:
     """Return KL(q(pi) q(profiles) || prior)."""
-    both = np.array([q.concentration, joint.allocation.alpha])
-    log_beta = gammaln(both).sum(axis=1) - gammaln(both.sum(axis=1))
-    prevalence = (both[0] - both[1]) @ expected_log_prevalence(q.concentration) - log_beta[0] + log_beta[1]
-    return float(prevalence + sum(block.kl for block in q.blocks))
+    return float(q.allocation.kl + sum(block.kl for block in q.blocks))
 
 
 def ascend(
@@ -148,7 +138,7 @@ def ascend(
         tolerance = TOLERANCE * max(1, joint.width / 20)
     while True:
         expectation = expect(q) if expect else update_labels(joint, q)
-        kl = divergence(joint, q)
+        kl = divergence(q)
         elbo.append(expectation.log_normaliser - kl)
         gain = elbo[-1] - elbo[-2] if len(elbo) > 1 else np.inf
         if not np.isfinite(elbo[-1]):
@@ -169,5 +159,5 @@ def with_likeliest_features(q: Approximation) -> Approximation:
 
 def sample(rng: np.random.Generator, joint: Joint, q: Approximation, labels: np.ndarray) -> State:
     """Draw the parameters from the approximation, to go with these labels."""
-    prevalence = Allocation(q.concentration).draw(rng, labels[:0], {})
+    prevalence = joint.allocation.sample(rng, q.allocation)
     return State(labels, prevalence, [model.sample(rng, block) for model, block in joint.paired(q.blocks)])

@@ -65,11 +65,11 @@ class Choice(NamedTuple):
 
 
 def compare_k(rng: np.random.Generator, joint: Joint, client: Any = None) -> Choice:
-    """Score k = 1, 2, ... and choose."""
+    """Score k = 1, 2, ..., or from the number of known classes, and choose."""
     found = list[Candidate]()
     for candidate in _candidates(rng, joint, client):
         found.append(candidate)
-        if candidate.k - max((c.k for c in _eligible(found, FAINT)), default=1) >= PATIENCE:
+        if candidate.k - max((c.k for c in _eligible(found, FAINT)), default=found[0].k) >= PATIENCE:
             break
     chosen = _choose(found)
     table = (
@@ -83,8 +83,14 @@ def compare_k(rng: np.random.Generator, joint: Joint, client: Any = None) -> Cho
     table.insert(2, "standard_error", errors)
     table["chosen"] = table.index == chosen.k
     table["plausible"] = table.index.isin([c.k for c in (chosen, *_eligible(found, FAINT))])
-    peak = next(c for c in found[chosen.k - 1 :] if not any(later.improves([c]) for later in found[c.k :]))
+    peak = next(
+        c for c in _between(found, chosen.k) if not any(o.improves([c]) for o in _between(found, c.k + 1))
+    )
     return Choice(table, chosen.labels, (peak if peak.k == chosen.k + 1 else chosen).labels)
+
+
+def _between(found: list[Candidate], least: float, most: float = math.inf) -> list[Candidate]:
+    return [candidate for candidate in found if least <= candidate.k <= most]
 
 
 def _eligible(found: list[Candidate], gap: float) -> list[Candidate]:
@@ -92,7 +98,9 @@ def _eligible(found: list[Candidate], gap: float) -> list[Candidate]:
     kept = found[:1]
     for candidate in found[1:]:
         # Two long pieces of a curve can seem to have a gap, which shorter pieces then show to be bridged.
-        bridged = any(c.unbroken and c.improves(found[: c.k - 1]) for c in found[2 * candidate.k - 1 :])
+        bridged = any(
+            c.unbroken and c.improves(_between(found, 1, c.k - 1)) for c in _between(found, 2 * candidate.k)
+        )
         bridged &= candidate.least_separation < CURVED
         sound = candidate.weakest_gap >= gap and candidate.smallest >= gaps.FEWEST_MEMBERS and not bridged
         if sound and candidate.improves(kept):
@@ -105,7 +113,11 @@ def _choose(found: list[Candidate]) -> Candidate:
         return found[0]
 
     def finer(coarse: Candidate) -> list[float]:
-        better = [c for c in found[coarse.k :] if c.improves([coarse]) and c.smallest >= gaps.FEWEST_MEMBERS]
+        better = [
+            c
+            for c in _between(found, coarse.k + 1)
+            if c.improves([coarse]) and c.smallest >= gaps.FEWEST_MEMBERS
+        ]
         return [c.weakest_gap for c in better]
 
     contrasts = np.array([math.log1p(c.weakest_gap) - math.log1p(max(finer(c), default=0)) for c in clear])
@@ -115,7 +127,9 @@ def _choose(found: list[Candidate]) -> Candidate:
     # Where the evidence peaks, the mixture fits, and faint gaps will do. But a distant peak with few samples
     # in each cluster shows only that the samples have run out.
     reach = max(best.k + PATIENCE, len(best.labels) // TELLING_MEMBERS)
-    peaks = [c for c in _eligible(found, FAINT) if best.k < c.k <= reach and found[c.k :] and not finer(c)]
+    peaks = [
+        c for c in _eligible(found, FAINT) if best.k < c.k <= reach and c is not found[-1] and not finer(c)
+    ]
     return peaks[0] if peaks else best
 
 
@@ -126,8 +140,9 @@ def explained(table: pd.DataFrame) -> list[str]:
     k, plausible = int(table["chosen"].idxmax()), table.index[table["plausible"]]
     sliced = table.index[(table.index > k) & (table["gain"] > NEGLIGIBLE) & ~table["plausible"]]
     reason = f"The evidence favours {k} clusters over fewer, and a gap in the density separates every two."
-    if k == 1:
-        reason = "No split of the samples both raises the evidence and leaves a clear gap in the density."
+    if k == table.index[0]:
+        reason = "No further split" if k > 1 else "No split"
+        reason += " of the samples both raises the evidence and leaves a clear gap in the density."
     remarks = {
         "Coarser, and also plausible: k = {}.": plausible[plausible < k],
         "Finer, and also plausible, though the gaps stand out less: k = {}.": plausible[plausible > k],
@@ -144,9 +159,9 @@ def _candidates(rng: np.random.Generator, joint: Joint, client: Any) -> Iterator
         c for c, count in counts.items() if count or not (c.local and isinstance(c.observed, Thresholded))
     ]
     most, joint = MAX_K if telling else 1, replace(joint, components=telling or joint.components)
-    run, labels = mapper(client, joint), np.zeros(joint.n, int)
+    run, labels, fewest = mapper(client, joint), np.zeros(joint.n, int), max(joint.allocation.named, 1)
     dimensions = [max(counts[c], 1) for c in joint.components]
-    for group in batched(range(1, min(most, joint.n) + 1), PATIENCE):
+    for group in batched(range(fewest, min(most + fewest, joint.n + 1)), PATIENCE):
         streams = zip(group, rng.spawn(PATIENCE), strict=False)
         for result in run(_score, [(k, dimensions, labels, stream) for k, stream in streams]):
             labels = result.labels
@@ -162,8 +177,11 @@ def _score(
             seeds = [search.split(rng, labels, spare) for labels in seeds]
         ascent = search.run(rng, seeds, STARTS // 3)
         sizes, between = np.bincount(ascent.labels, minlength=k), gaps.measure(joint, ascent.labels)
-        score = ascent.elbo[-1] + math.log(math.perm(k, np.count_nonzero(sizes)))
+        new = sizes[joint.allocation.named :]
+        score = ascent.elbo[-1] + math.log(math.perm(len(new), np.count_nonzero(new)))
         pointwise = logsumexp(cavi.log_weights(search.fine, ascent.q)[0], axis=1)
     unbroken = k > 1 and int(sizes.min()) >= TELLING_MEMBERS and not between.runs().any()
     weakest, least = np.fmin.reduce(between, axis=(1, 2))
-    return Candidate(ascent.labels, pointwise, unbroken, least, k, score, weakest, int(sizes.min()))
+    return Candidate(
+        ascent.labels, pointwise, unbroken, least, k, score, weakest, int(min(new, default=sizes.min()))
+    )

@@ -47,8 +47,9 @@ def partition(joint: Joint, state: State, power: float = 1.0) -> Partition | Non
 
 
 def offsets(joint: Joint, state: State) -> np.ndarray:
-    """Return each sample's log weights from added terms, and from the components that are held still."""
+    """Return each sample's log weights from added terms, the study's design, and the components that are held still."""
     total = np.zeros((joint.n, joint.k)) + state.prevalence.get("offsets", 0.0)
+    joint.allocation.add_offsets(state.prevalence, total)
     for component, values in joint.paired(state.profiles):
         if not component.collapsible:
             component.add_log_likelihood(values, total)

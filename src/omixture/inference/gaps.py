@@ -35,7 +35,7 @@ FEWEST_MEMBERS = 3
 
 
 class Gaps(NamedTuple):
-    """Clusters x clusters arrays, with NaN on the diagonal and for a cluster that is too small."""
+    """Clusters x clusters arrays. NaN is on the diagonal, and for a tiny cluster or two known classes."""
 
     #: The larger of the two signs, on a scale where slices have 0 and a clear gap has 1 or more.
     widths: np.ndarray
@@ -63,15 +63,18 @@ def measure(joint: Joint, labels: np.ndarray) -> Gaps:
             along[own] / information[own] for own in (placed & (labels == a), placed & (labels == b))
         )
         gaps[a, b] = gaps[b, a] = _gap(first, second)
+    named = joint.allocation.named
+    gaps[:named, :named] = np.nan  # Known classes are real, however they overlap.
     return Gaps(*gaps.T)
 
 
 def _scores(model: BlockComponent, labels: np.ndarray) -> np.ndarray:
     """Return a block's leading principal components or, if it has no factors, those of its telling features."""
+    own = labels[model.observed.block.rows]
     if isinstance(model, Factors):
         count = max(directions(model, COMPARED_COMPONENTS), min(model.k - 1, COMPARED_COMPONENTS))
-        return model.principal_components(count)[0]
-    columns, members = model.observed.embedded(), np.eye(model.k)[labels[model.observed.block.rows]]
+        return model.observed.adjusted(model.principal_components(count)[0], own)
+    columns, members = model.observed.embedded(own), np.eye(model.k)[own]
     between = ((members.T @ columns) ** 2).T @ (1 / members.sum(axis=0).clip(1))
     telling = chdtrc(model.k - 1, between) < 0.05 / columns.shape[1]
     return principal_components(columns[:, telling], max(COMPARED_COMPONENTS, model.k))[0]

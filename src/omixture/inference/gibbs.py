@@ -20,7 +20,8 @@ class Assignment(NamedTuple):
 
     #: Samples x clusters.
     probabilities: np.ndarray
-    #: Each sample's log p(x_i | pi, profiles), with its label summed out, and given any offsets.
+    #: Each sample's log p(x_i | pi, profiles), with its label summed out, and given any added terms.
+    #: A known label and an outcome count as part of x_i.
     log_density: np.ndarray
     #: Their sum.
     data_logp: float
@@ -56,6 +57,7 @@ def sweep(
 
 def assign(joint: Joint, prevalence: Values, log_likelihood: np.ndarray) -> Assignment:
     """Normalise w_ic = pi_c * exp(offset_ic) * prod_m f_m(x_im | profile_mc), overwriting `log_likelihood`."""
+    joint.allocation.add_offsets(prevalence, log_likelihood)
     if "offsets" in prevalence:
         offsets = prevalence["offsets"]
         log_likelihood += offsets - _normalise(prevalence["log_pi"], offsets.copy())[0][:, None]

@@ -80,19 +80,21 @@ def _sorted(data: Dataset, place: np.ndarray) -> Dataset:
     for name, block in sorted(data.blocks.items()):
         order = np.argsort(place[block.rows])
         blocks[name] = replace(block, rows=place[block.rows][order], values=block.values[order])
-    return replace(data, samples=data.samples[np.argsort(place)], blocks=blocks)
+    order = np.argsort(place)
+    return replace(data, samples=data.samples[order], blocks=blocks, study=data.study.take(order))
 
 
 def _choose_k(rng: np.random.Generator, request: Request, data: Dataset, client: Any) -> Choice:
     """Scan k, and once more if the clusters that this finds leave a block without factors."""
-    first = _build(request, data, np.zeros(len(data.samples), int), 1)
+    fewest = len(data.study.known.names) if data.study.known else 1
+    first = _build(request, data, np.zeros(len(data.samples), int), fewest)
     choice = compare_k(rng, first, client)
     if (
         request.soften and not choice.labels.any()
     ):  # The low weights may be on the only blocks that show clusters.
         lifted = {name: max(weight, 1.0) for name, weight in request.weights.items()}
         return _choose_k(rng, replace(request, weights=lifted, soften=False), data, client)
-    revised = _build(request, data, choice.finer_labels, 1, first) if choice.labels.any() else first
+    revised = _build(request, data, choice.finer_labels, fewest, first) if choice.labels.any() else first
     if list(map(type, revised.components)) != list(map(type, first.components)):
         return compare_k(rng, revised, client)
     return choice
@@ -102,17 +104,21 @@ def _build(request: Request, data: Dataset, labels: np.ndarray, k: int, earlier:
     components = []
     for b, (name, block) in enumerate(data.blocks.items()):
         observed, before = (
-            observe(request.families[name], block, data.samples),
+            observe(request.families[name], block, data.samples, data.study.covariates.get(name)),
             earlier and earlier.components[b],
         )
         # The partition can only take away factors that the block as a whole seemed to have.
         if before and not (before.local or observed.family.needs_partition):
             observed = before.observed
         else:
-            observed = observed.resolved(labels, k, len(request.data.blocks[name].rows))
+            observed = observed.resolved(labels, k, len(request.data.blocks[name].rows)).with_effect_scale(
+                labels
+            )
         component = component_for(observed, k, request.weights[name], request.select)
         components.append(replace(component, found=before.found) if before else component)
-    joint = Joint(data.samples, components, Allocation(np.array(np.broadcast_to(request.alpha, k))))
+    joint = Joint(
+        data.samples, components, Allocation(np.array(np.broadcast_to(request.alpha, k)), data.study)
+    )
     if request.soften:
         weights = [request.weights[name] for name in data.blocks]
         joint = softened(joint, weights, min(max(weights), 1.0))

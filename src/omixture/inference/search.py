@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from omixture.data.kinds import WIDE
 from omixture.inference import cavi
 from omixture.inference.agreement import adjusted_rand
 from omixture.inference.sketch import COMPARED_COMPONENTS, sketch
@@ -13,8 +14,6 @@ from omixture.model.factors.component import Factors
 from omixture.model.joint import Joint
 from omixture.numerics.components import MAX_FACTORS
 
-#: Blocks with more features than this are sketched for the first stage.
-WIDE = 50
 STARTS = 18
 FINALISTS = 3
 BLUR = 0.1
@@ -46,9 +45,17 @@ class Search:
         self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
         self.n, self.k = joint.n, joint.k
 
-        columns = [model.observed.for_every_sample(scores) for model, (scores, _) in joint.paired(components)]
-        points = np.hstack(columns)
+        blocks = [(model.observed, scores) for model, (scores, _) in joint.paired(components)]
+        points = np.hstack(
+            [observed.for_every_sample(observed.adjusted(scores)) for observed, scores in blocks]
+        )
         self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
+        # Where batches hold different clusters, taking out their means takes out the clusters' too.
+        self.unadjusted = None
+        if any(observed.covariates for observed in joint.observations):
+            self.unadjusted = np.hstack(
+                [observed.for_every_sample(scores, 0.0) for observed, scores in blocks]
+            )
         self.variances = np.concatenate([model.weight * v for model, (_, v) in joint.paired(components)])
         # Clusters make a direction flat or skewed, however weak it is. Outliers make it peaked.
         third, fourth = ((self.points**power).sum(axis=0) / self.observed.sum(axis=0) for power in (3, 4))
@@ -68,7 +75,8 @@ class Search:
         if self.k == 1:
             return [self._climb(self.fine, np.zeros(self.n, int))]
         candidates = [*seeds, *(self.k_means(rng, everyone, self.k) for _ in range(starts))]
-        found, failures = _distinct([self._climb(self.coarse, labels) for labels in candidates]), 0
+        found = [self._climb(self.coarse, labels) for labels in candidates] + self._from_known()
+        found, failures = _distinct(found), 0
         while failures < starts + self.k * starts // 3:
             trial = self._climb(self.coarse, self._merge_and_split(rng, found[0]))
             failures = 0 if _score(trial) > _score(found[0]) + 1 else failures + 1
@@ -85,10 +93,17 @@ class Search:
         return self._climb(self.fine, labels, cavi.TOLERANCE)
 
     def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
+        sizes = np.bincount(labels := joint.allocation.conformed(labels), minlength=self.k)
         # A level that a cluster starts without would be all but barred from it for good.
-        sizes = np.bincount(labels, minlength=self.k)
         membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * sizes / self.n
         return cavi.ascend(joint, cavi.begin(joint, membership), iterations=40, tolerance=tolerance)
+
+    def _from_known(self) -> list[cavi.Ascent]:
+        """Ascend from the known labels alone, if there are any."""
+        if (ruled_out := self.coarse.allocation.ruled_out) is None:
+            return []
+        membership = np.exp(ruled_out) / np.exp(ruled_out).sum(axis=1, keepdims=True)
+        return [cavi.ascend(self.coarse, cavi.begin(self.coarse, membership), iterations=100, tolerance=1e-4)]
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
         """Weight the components at random, so that the starts do not all follow the strongest ones."""
@@ -103,7 +118,8 @@ class Search:
 
     def k_means(self, rng: np.random.Generator, members: np.ndarray, k: int, view: Any = None) -> np.ndarray:
         """Run a few rounds of k-means++ on observed components only, so that no cluster is "lacks a block"."""
-        points = self.points[members] * (self._random_view(rng) if view is None else view)
+        points = self.points if self.unadjusted is None or rng.random() < 2 / 3 else self.unadjusted
+        points = points[members] * (self._random_view(rng) if view is None else view)
         observed = self.observed[members]
 
         def distances(centres: np.ndarray) -> np.ndarray:
@@ -144,6 +160,9 @@ class Search:
     def _merge_and_split(self, rng: np.random.Generator, ascent: cavi.Ascent) -> np.ndarray:
         """Dissolve one cluster, most often one whose members lose little by it, and start another."""
         weights = cavi.log_weights(self.coarse, ascent.q)[0]
+        weights = np.maximum(
+            weights, weights.max(axis=1, keepdims=True) - 1e6
+        )  # A known label rules others out.
         best, second = np.argsort(-weights, axis=1)[:, :2].T
         everyone = np.arange(self.n)
         loss = np.bincount(best, weights[everyone, best] - weights[everyone, second], self.k)

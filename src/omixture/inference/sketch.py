@@ -36,6 +36,7 @@ class Sketch(MeanField):
 
     rows: np.ndarray
     scores: np.ndarray
+    regressors: np.ndarray
     k: int
     weight: float
     #: As in the block's own component.
@@ -44,9 +45,9 @@ class Sketch(MeanField):
     shared: int = 0
 
     @property
-    def first_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """The samples and their scores."""
-        return self.rows, self.scores
+    def first_scores(self) -> tuple[np.ndarray, ...]:
+        """The samples, their scores and their covariates."""
+        return self.rows, self.scores, self.regressors
 
     @cached_property
     def _first_scales(self) -> tails.Scales:
@@ -55,11 +56,13 @@ class Sketch(MeanField):
 
     @override
     def add_expected_log_likelihood(self, q: latent.Posterior, out: np.ndarray, latent: Any = None) -> Read:
-        (constant, precision, linear, quadratic), f = q.expected, self.scores
+        (constant, precision, linear, quadratic), pull, squares, products = q.expected.given(self.regressors)
+        f = self.scores
         v, log_terms = latent or self._first_scales
         peak, scale = self.weight * (constant + log_terms), self.weight * v
         curvatures = scale[:, None] * quadratic[Message.pairs(self.k, len(linear))]
-        base, slopes = peak - scale * np.vecdot(f @ precision, f) / 2, scale[:, None] * (f @ linear.T)
+        base = peak - scale * (np.vecdot(f @ precision - 2 * pull, f) + squares) / 2
+        slopes = scale[:, None] * (f @ linear.T - products)
         return Read(Message.of(self.rows, self.k, base, slopes, curvatures), scale, peak)
 
     @override
@@ -70,6 +73,10 @@ class Sketch(MeanField):
             scales = tails.update(self.degrees, f.shape[1], distances)
         scale = self.weight * scales.values
         regressors, gram = shared.weighted(membership, self.rows, self.shared, scale)
+        if self.regressors.size:
+            regressors = np.hstack([regressors, scale[:, None] * self.regressors])
+            products = regressors.T @ self.regressors
+            gram = np.hstack([np.vstack([gram, products[: len(gram)].T]), products])
         return (np.array(self.weight * len(f))[()], gram, regressors.T @ f, f.T * scale @ f), scales
 
     @override
@@ -80,7 +87,7 @@ class Sketch(MeanField):
 def directions(model: BlockComponent, most: int) -> int:
     """Count a block's principal components that stand above noise, up to a limit."""
     observed, n = model.observed, max(len(model.observed.block.rows), 1)
-    if model.local and isinstance(observed, Thresholded):
+    if isinstance(observed, Thresholded) and observed.family.thresholds is not None:
         return min(observed.directions, most)
     if isinstance(model, RobustFactors) and model.family.factors == observed.n_features:  # type: ignore[attr-defined]
         return min(observed.n_features, most)  # Every feature of a narrow block is a score.
@@ -98,15 +105,10 @@ def sketch(model: BlockComponent, dimensions: int | None = None, most: int = MAX
     scores, variances = model.principal_components(dimensions)
     if not scores.size:
         return replace(model, shared=0)
+    rows, regressors = model.observed.block.rows, model.observed.regressors
     if not isinstance(model, RobustFactors):
-        return Sketch(model.observed.block.rows, np.ascontiguousarray(scores), model.k, model.weight)
+        return Sketch(rows, np.ascontiguousarray(scores), regressors, model.k, model.weight)
     scores = np.ascontiguousarray(scores * np.sqrt(variances / typical_variance(variances)))
     return Sketch(
-        model.observed.block.rows,
-        scores,
-        model.k,
-        model.weight,
-        model.degrees,
-        model.prior_samples,
-        model.shared,
+        rows, scores, regressors, model.k, model.weight, model.degrees, model.prior_samples, model.shared
     )

@@ -32,9 +32,12 @@ def pilot_samples(data: Dataset) -> np.ndarray:
     if n <= size:
         return np.arange(n)
     priority = np.random.default_rng(0).permutation(n)[ranks(data.samples)]
-    # A block that few samples have still needs enough rows to set its priors.
-    per_block = [block.rows[np.argsort(priority[block.rows])[: size // 10]] for block in data.blocks.values()]
-    return np.unique(np.concatenate([np.flatnonzero(priority < size), *per_block]))
+    # A block or a known class that few samples have still needs some rows.
+    groups = [block.rows for block in data.blocks.values()]
+    if known := data.study.known:
+        groups += [np.flatnonzero(known.codes == c) for c in range(len(known.names))]
+    each = [rows[np.argsort(priority[rows])[: size // max(len(groups), 10)]] for rows in groups]
+    return np.unique(np.concatenate([np.flatnonzero(priority < size), *each]))
 
 
 def checked_init(init: Any, samples: pd.Index, k: int | None) -> str | np.ndarray:
@@ -91,9 +94,11 @@ class Start:
     def _partition(self, rng: np.random.Generator) -> np.ndarray | None:
         """Return every sample's starting label, or None if they are to come from a fit to the pilot."""
         if not isinstance(self.init, str):
-            return self.init
+            return self.joint.allocation.conformed(self.init)
         selects = any(isinstance(model, Profiles) and model.select for model in self.joint.components)
-        return None if self.search or selects else rng.integers(self.joint.k, size=self.joint.n)
+        if self.search or selects:
+            return None
+        return self.joint.allocation.conformed(rng.integers(self.joint.k, size=self.joint.n))
 
     def _pilot_membership(self, rng: np.random.Generator, labels: np.ndarray | None) -> np.ndarray:
         if labels is not None:
@@ -102,7 +107,7 @@ class Start:
         # good. So they first take a few steps with every feature in.
         every = [replace(c, select=False) if isinstance(c, Profiles) else c for c in self.pilot.components]
         plain = replace(self.pilot, components=every)
-        random = np.eye(plain.k)[rng.integers(plain.k, size=plain.n)]
+        random = np.eye(plain.k)[plain.allocation.conformed(rng.integers(plain.k, size=plain.n))]
         return cavi.ascend(plain, cavi.begin(plain, random), iterations=25, tolerance=-np.inf).membership
 
     def _fitted(self, rng: np.random.Generator, labels: np.ndarray | None) -> cavi.Approximation:

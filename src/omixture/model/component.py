@@ -251,9 +251,14 @@ class BlockComponent(Component):
     # The search for a start, and the length of a default run
 
     def principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return up to `count` leading scores of the data, with unit variance, and the variance that each explains."""
+        """Return up to `count` leading scores of the data, with unit variance, and the variance that each explains.
+
+        Both describe what any covariates leave. Their shifts along those axes are then put back, since only a fit
+        can tell them from differences between the clusters.
+        """
         if not self.found or self.found[-1][0] < count:
-            self.found.append((count, *self._find_components(self.observed.embedded(), count)))
+            scores, variances = self._find_components(self.observed.embedded(), count)
+            self.found.append((count, scores + self.observed.shifts_along(scores), variances))
         _, scores, variances = self.found[-1]
         return scores[:, :count], variances[:count]
 

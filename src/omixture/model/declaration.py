@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 
 from omixture.errors import InputError
+from omixture.families.links import Log
 from omixture.families.symbolic import finite_log
 from omixture.model.joint import Joint, State
 from omixture.model.likelihood import declare_block, held, log_likelihood
@@ -16,6 +17,9 @@ from omixture.model.names import coordinates, full_dims, hyperprior_name
 from omixture.model.points import Layout, free_variables
 from omixture.model.scope import Scope, mark, marked
 from omixture.model.transforms import constant, transform_for
+
+#: The potentials that hold the known labels' probabilities, and the outcome's likelihood.
+STUDY_TERMS = ("known_labels", "outcome_logp")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +38,7 @@ class Declaration:
         """Declare the model with its labels."""
         # Without `model=None`, a model made inside another's `with` block would be nested in it.
         with pm.Model(coords=coordinates(self.joint), model=None) as model:
-            z = mark(pm.Categorical("z", self._prevalence(), dims="obs"))
+            z = self._labels()
             for index, component in enumerate(self.joint.components):
                 declare_block(self, index, z, self._priors(component, labels=z))
         return model
@@ -50,7 +54,7 @@ class Declaration:
         data = [list(map(held, observed.filled())) for observed in used.observations]
         samples = held(np.arange(used.n)) if batch else slice(None)
         with pm.Model(coords=coordinates(self.joint), model=None) as model:
-            log_weights = finite_log(self._prevalence())
+            log_weights = self._log_weights(samples)
             for component, fixed, filled in zip(self.joint.components, start.profiles, data, strict=True):
                 variables = self._priors(component, fixed)
                 log_weights += log_likelihood(component, variables, filled, samples)
@@ -61,9 +65,48 @@ class Declaration:
                 pm.Deterministic("probabilities", probabilities, dims=("obs", "cluster"))
         return model, samples, data
 
-    def _prevalence(self) -> Any:
-        alpha = self._prior("alpha", self.joint.allocation.alpha, ("cluster",))
-        return mark(pm.Dirichlet("pi", alpha, dims="cluster"))
+    def _allocation(self) -> dict[str, Any]:
+        """Declare the allocation's variables, and return its values."""
+        allocation = self.joint.allocation
+        pi = mark(pm.Dirichlet("pi", self._prior("alpha", allocation.alpha, ("cluster",)), dims="cluster"))
+        values = {"log_pi": finite_log(pi)}
+
+        def declare(name: str, law: Any, *arguments: Any) -> None:
+            dims, link = allocation.unknowns[name]
+            variable = mark(law(name, *arguments, dims=dims, default_transform=transform_for(link)))
+            values[name] = pt.log(variable) if isinstance(link, Log) else variable
+
+        for part in allocation.parts:
+            part.declare(declare)
+            for name, expression in part.variables(values, pt).items():
+                mark(pm.Deterministic(name, mark(expression), dims=part.reported[name]))
+        return values
+
+    def _labels(self) -> Any:
+        """Declare z. Where it is known it is held at its class, and that class is an observation."""
+        allocation, values, p = self.joint.allocation, self._allocation(), pm.modelcontext(None)["pi"]
+        prevalences, *outcome = (part.offsets(values, pt) for part in allocation.parts)
+        p = p if prevalences is None else pt.special.softmax(values["log_pi"] + prevalences, axis=1)
+        if known := allocation.study.known:
+            rows, p = np.flatnonzero(known.codes >= 0), pt.broadcast_to(p, (self.joint.n, self.joint.k))
+            mark(pm.Potential(STUDY_TERMS[0], finite_log(p[rows, known.codes[rows]])))
+            p = p[rows].set(np.eye(self.joint.k)[known.codes[rows]])
+        z = mark(pm.Categorical("z", p, dims="obs"))
+        for log_likelihood_by_cluster in outcome:
+            mark(
+                pm.Potential(
+                    STUDY_TERMS[1], log_likelihood_by_cluster[np.arange(self.joint.n), z], dims="obs"
+                )
+            )
+        return z
+
+    def _log_weights(self, samples: Any) -> Any:
+        """Declare the allocation, and return these samples' log weights."""
+        allocation, values = self.joint.allocation, self._allocation()
+        offsets = [part.offsets(values, pt) for part in allocation.parts]
+        if allocation.ruled_out is not None:  # A gradient needs it finite.
+            offsets.append(constant(allocation.ruled_out.clip(-1e30)))
+        return values["log_pi"] + sum(own[samples] for own in offsets if own is not None)
 
     def _priors(self, component: Any, fixed: Any = None, labels: Any = None) -> dict[str, Any]:
         block, family, dims = component.name, component.family, full_dims(component.name, ("feature",))

@@ -17,7 +17,7 @@ from omixture.model import symmetry
 from omixture.model.added import LabelTerms
 from omixture.model.allocation import HeldAllocation
 from omixture.model.component import Held
-from omixture.model.declaration import layout_of
+from omixture.model.declaration import STUDY_TERMS, layout_of
 from omixture.model.joint import Joint
 from omixture.model.likelihood import BlockVariable
 from omixture.model.names import hyperprior_name, stored_variables
@@ -78,7 +78,9 @@ class Extension:
     def own_terms(self, group: int) -> set[Any]:
         """Return a group's priors that are in the model, and the term that they are for."""
         names = {slot.name for slot in free_variables(self.declared.joint)[group].values()}
-        names |= {self.declared.joint.components[group - 1].variable_name("weight")} if group else set()
+        names |= (
+            {self.declared.joint.components[group - 1].variable_name("weight")} if group else {*STUDY_TERMS}
+        )
         return {term for term in self.terms if term.name in names or term is [self.z, *self.blocks][group]}
 
     def is_replaced(self, group: int) -> bool:
@@ -174,7 +176,8 @@ class Extension:
 
         if self.obstacles[0]:
             groups[0] = {}
-            derive(0, "log_pi", free_variables(joint)[0]["log_pi"].link, model["pi"])
+            for key, slot in free_variables(joint)[0].items():
+                derive(0, key, slot.link, model[slot.name])
         elif "alpha" in self.declaration.hyperpriors:
             derive(0, "alpha", Link(), model["alpha"] * np.ones(joint.k))
         for group, component in enumerate(joint.components, start=1):
@@ -218,7 +221,9 @@ class Extension:
         """The joint that the sweep runs on."""
         joint = self.layout.joint
         components = [Held(c) if obstacle else c for c, obstacle in joint.paired(self.obstacles[1:])]
-        allocation = HeldAllocation(joint.allocation.alpha) if self.obstacles[0] else joint.allocation
+        allocation = joint.allocation
+        if self.obstacles[0]:
+            allocation = HeldAllocation(allocation.alpha, allocation.study)
         return replace(joint, components=components, allocation=allocation)
 
 

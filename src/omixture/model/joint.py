@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from omixture.families.base import Values
 from omixture.families.factored import FactorFamily
 from omixture.io.tables import is_lazy
 from omixture.model import sharing
+from omixture.model.adjusted import AdjustedProfiles
 from omixture.model.allocation import Allocation
 from omixture.model.component import BlockComponent
 from omixture.model.factors.component import Factors
@@ -146,13 +148,27 @@ class Joint:
     @property
     def data(self) -> Dataset:
         """The blocks' data."""
-        return Dataset(self.samples, {observed.name: observed.block for observed in self.observations})
+        blocks = {observed.name: observed.block for observed in self.observations}
+        return Dataset(self.samples, blocks, study=self.allocation.study)
 
     def on(self, data: Dataset) -> Joint:
         """Apply the same priors and scaling to other samples."""
-        observed = [replace(o, block=data.blocks[o.name], samples=data.samples) for o in self.observations]
+        observed = [
+            replace(
+                o,
+                block=data.blocks[o.name],
+                samples=data.samples,
+                covariates=data.study.covariates.get(o.name),
+            )
+            for o in self.observations
+        ]
         moved = [component.on(new) for component, new in self.paired(observed)]
-        return replace(self, samples=data.samples, components=moved)
+        allocation = replace(self.allocation, study=data.study)
+        return replace(self, samples=data.samples, components=moved, allocation=allocation)
+
+    def unguided(self) -> Joint:
+        """Leave out any known labels and outcome."""
+        return replace(self, allocation=replace(self.allocation, study=self.allocation.study.unguided()))
 
     def take(self, samples: np.ndarray) -> Joint:
         """Keep the samples at these increasing positions, loading any lazy blocks."""
@@ -172,6 +188,7 @@ class Joint:
     def costs(self) -> tuple[float, float]:
         """Rough seconds for a Gibbs sweep and for the collapsed moves."""
         sweep, collapsed = np.sum([component.costs for component in self.components], axis=0)
+        sweep += sum(part.cost for part in self.allocation.parts)
         return (sweep + 10 * self.n * self.k) / 1e9, collapsed / 1e9
 
     @property
@@ -195,16 +212,23 @@ class Joint:
     def with_k(self, k: int) -> Joint:
         """Change the number of clusters, under a symmetric prior."""
         components = [replace(component, k=k) for component in self.components]
-        return Joint(self.samples, components, Allocation(np.full(k, self.allocation.alpha[0])))
+        return Joint(
+            self.samples, components, replace(self.allocation, alpha=np.full(k, self.allocation.alpha[0]))
+        )
 
     def reordered(self, state: State, order: np.ndarray) -> State:
         """Renumber a state's clusters, so that the new cluster c is the old ``order[c]``."""
-        profiles = []
-        for component, values in self.paired(state.profiles):
-            own = [name for name, (dims, _) in component.unknowns.items() if "cluster" in dims]
-            moved = {name: array[order] for name, array in values.items() if name.removesuffix("_own") in own}
-            profiles.append(values | moved)
-        return State(np.argsort(order)[state.labels], {"log_pi": state.prevalence["log_pi"][order]}, profiles)
+
+        def moved(owner: Any, values: Values) -> Values:
+            own = [name for name, (dims, _) in owner.unknowns.items() if "cluster" in dims]
+            return {name: a[order] if name.removesuffix("_own") in own else a for name, a in values.items()}
+
+        prevalence = moved(
+            self.allocation, {name: state.prevalence[name] for name in self.allocation.unknowns}
+        )
+        return State(
+            np.argsort(order)[state.labels], prevalence, list(starmap(moved, self.paired(state.profiles)))
+        )
 
 
 def component_for(observed: Any, k: int, weight: float, select: bool) -> BlockComponent:
@@ -212,9 +236,9 @@ def component_for(observed: Any, k: int, weight: float, select: bool) -> BlockCo
     family = observed.family
     if isinstance(family, FactorFamily) and family.robust:
         return RobustFactors(observed, k, weight, select)
-    return (Factors if isinstance(family, Normal) and family.factors else Profiles)(
-        observed, k, weight, select
-    )
+    if isinstance(family, Normal) and family.factors:
+        return Factors(observed, k, weight, select)
+    return (AdjustedProfiles if observed.covariates else Profiles)(observed, k, weight, select)
 
 
 def in_memory(values: Any) -> Any:

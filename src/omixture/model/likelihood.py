@@ -54,6 +54,9 @@ class BlockVariable(RandomVariable):
         cores = ",".join(f"({','.join(dims)})" for dims, _ in self.component.unknowns.values())
         super().__init__("block", signature=f"(),{cores}->(feature)", dtype="float64", inplace=inplace)
 
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple[int]:
+        return (self.component.observed.n_features,)
+
     def variables(self, parameters: Any) -> dict[str, Any]:
         """Name the parameters, without the leading axis of length one that PyMC gives each."""
         unknowns = zip(self.component.unknowns.items(), parameters, strict=True)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from omixture.model.joint import Joint
 
 _TAKEN = ("z", "pi", "obs", "cluster", "chain", "draw", "sample", "shared", "sharing")
@@ -26,7 +24,7 @@ def full_dims(block: str, dims: tuple[str, ...]) -> tuple[str, ...]:
 
 def stored_variables(joint: Joint) -> dict[str, tuple[str, ...]]:
     """Return the variables that a fit has for every draw, with their dimensions."""
-    stored: dict[str, tuple[str, ...]] = {"pi": ("cluster",), "z": ("obs",)}
+    stored: dict[str, tuple[str, ...]] = joint.allocation.reported | {"z": ("obs",)}
     for c in joint.components:
         stored |= {f"{c.name}_{name}": full_dims(c.name, dims) for name, dims in c.reported.items()}
     return stored
@@ -34,7 +32,7 @@ def stored_variables(joint: Joint) -> dict[str, tuple[str, ...]]:
 
 def coordinates(joint: Joint) -> dict[str, Any]:
     """Return every dimension's labels."""
-    coords: dict[str, Any] = {"cluster": np.arange(joint.k), "obs": joint.samples.to_numpy()}
+    coords: dict[str, Any] = joint.allocation.coordinates | {"obs": joint.samples.to_numpy()}
     for component in joint.components:
         coords |= dict(
             zip(full_dims(component.name, tuple(own := component.coordinates)), own.values(), strict=True)

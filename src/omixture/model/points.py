@@ -68,7 +68,9 @@ class Slot(NamedTuple):
 
 def free_variables(joint: Joint) -> list[dict[str, Slot]]:
     """Name the free variables by the values that they hold: the allocation's, then each component's."""
-    groups = [{"log_pi": Slot("pi", LogSimplex())}]
+    groups = [
+        {key: Slot(key.removeprefix("log_"), link) for key, (_, link) in joint.allocation.unknowns.items()}
+    ]
     for component in joint.components:
         links = component.selection.free({name: link for name, (_, link) in component.unknowns.items()})
         groups.append({key: Slot(component.variable_name(key), link) for key, link in links.items()})

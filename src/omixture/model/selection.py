@@ -5,7 +5,7 @@
     share ~ Uniform(0, 1)        relevant_j ~ Bernoulli(share)
     parameter_j = own_j if relevant_j, otherwise shared_j
 
-A parameter that differs by cluster has a shared value with the same prior. Any other is zero when it is
+A plain profile has a shared value with the same prior. A regression's coefficient is zero when it is
 not in use. Learning the share corrects for the number of features: the more noise there is, the more
 evidence a feature needs.
 
@@ -37,6 +37,9 @@ class EveryFeature:
     """No selection. `switched` has the dimensions and link of each parameter that selection would switch."""
 
     switched: dict[str, Any]
+    #: The dimension of the features, and whether the parameters have shared values.
+    dim: str = "feature"
+    pooled: bool = True
 
     def draw(self, rng: np.random.Generator, features: Any, values: Values, power: float = 1.0) -> Values:
         """Draw the indicators given the share, with the Bayes factors to this power, then the share."""
@@ -102,14 +105,14 @@ class Selection(EveryFeature):
     def _in_use(self, where: Callable, values: dict[str, Any], name: str) -> Any:
         """Apply the switch to arrays, which may have leading axes, or to tensors."""
         dims, whole = self.switched[name].dims, slice(None)
-        relevant = values["relevant"][..., *(whole if dim == "feature" else None for dim in dims)]
-        shared = values[f"{name}_shared"][..., None, *[whole] * len(dims[1:])] if "cluster" in dims else 0.0
+        relevant = values["relevant"][..., *(whole if dim == self.dim else None for dim in dims)]
+        shared = values[f"{name}_shared"][..., None, *[whole] * len(dims[1:])] if self.pooled else 0.0
         return where(relevant, values[f"{name}_own"], shared)
 
     @override
     def free(self, links: dict[str, Link]) -> dict[str, Link]:
         free = {f"{name}_own" if name in self.switched else name: link for name, link in links.items()}
-        free |= {f"{name}_shared": link for name, (dims, link) in self.switched.items() if "cluster" in dims}
+        free |= {f"{name}_shared": link for name, (_, link) in self.switched.items() if self.pooled}
         return free | {"relevant": Link(), "relevant_share": LogOdds()}
 
     @override
@@ -118,11 +121,11 @@ class Selection(EveryFeature):
 
         if scope.fixed is None:
             share = scope.add("relevant_share", (), pm.Beta, 1.0, 1.0)
-            scope.add("relevant", ("feature",), pm.Bernoulli, share)
+            scope.add("relevant", (self.dim,), pm.Bernoulli, share)
         else:
-            scope.add("relevant", ("feature",), pm.Data, scope.fixed["relevant"])
+            scope.add("relevant", (self.dim,), pm.Data, scope.fixed["relevant"])
         declare_priors(scope.declaring("own"))
-        if any("cluster" in dims for dims, _ in self.switched.values()):
+        if self.pooled:
             declare_priors(scope.declaring("shared"))
         for name, (dims, _) in self.switched.items():
             scope.derive(name, dims, self._in_use(pm.math.switch, scope.variables, name))

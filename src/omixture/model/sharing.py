@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from omixture.numerics.adjusting import effects
 from omixture.numerics.jit import kernel
 from omixture.numerics.linalg import apply, inverse_roots, log_diagonals
 
@@ -35,6 +36,11 @@ class Message(NamedTuple):
         """List the pairs of regressors whose product can be other than zero: (c, c), then (any, shared)."""
         left, right = np.indices((size, size - k)).reshape(2, -1)
         return np.append(np.arange(k), left), np.append(np.arange(k), k + right)
+
+    @classmethod
+    def constant(cls, rows: np.ndarray, level: np.ndarray) -> Self:
+        """Make the message of a block that has no part in g."""
+        return cls(rows, level, np.zeros((*level.shape, 0)), np.zeros((len(level), 0, 0)))
 
     @classmethod
     def of(
@@ -65,6 +71,14 @@ class Regressors(NamedTuple):
         return cls(
             len(labels), np.arange(len(labels)), values if shared is None else np.hstack([values, shared])
         )
+
+    def followed_by(self, covariates: np.ndarray) -> Self:
+        """Add regressors that are known."""
+        if not covariates.size:
+            return self
+        known = np.zeros((len(self.rows), covariates.shape[1]))
+        known[: self.count] = covariates
+        return self._replace(values=np.hstack([self.values, known]))
 
 
 class Shared(NamedTuple):
@@ -143,11 +157,17 @@ def _given_messages(pairs: list, n: int) -> Shared:
     return integrate(messages, np.zeros((n, messages[0].level.shape[1])))
 
 
-def first_guess(blocks: Sequence[tuple[np.ndarray, np.ndarray]], membership: np.ndarray, size: int) -> Shared:
-    """Start the factors along the directions in which blocks, given as rows and scores, agree within clusters."""
+def first_guess(blocks: Sequence[tuple[np.ndarray, ...]], membership: np.ndarray, size: int) -> Shared:
+    """Start the factors along the directions in which blocks agree within clusters.
+
+    Each is given as its rows, its scores and its covariates.
+    """
     (n, k), columns = membership.shape, []
-    for rows, scores in blocks if size else ():
-        own = membership[rows]
+    for rows, scores, covariates in blocks if size else ():
+        own, scores = (
+            membership[rows],
+            scores - covariates @ effects(scores, covariates, membership[rows].argmax(axis=1)),
+        )
         residuals = scores - own @ (own.T @ scores / (own.sum(axis=0)[:, None] + 1e-9))
         whiten = inverse_roots((residuals.T @ residuals + np.eye(scores.shape[1]))[None])[0]
         columns.append(np.zeros((n, scores.shape[1])))

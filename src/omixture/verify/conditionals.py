@@ -96,7 +96,7 @@ def prevalence_conditional(model: Mixture, labels: Any) -> pd.Series:
         Each sample's cluster, from 0 to k - 1: in the model's order, or a Series by ID.
     """
     joint = fixed_priors(model).joint
-    concentration = joint.allocation.concentration(_labels(joint, labels), {})
+    concentration = _plain_prevalences(joint).concentration(_labels(joint, labels), {})
     return pd.Series(concentration, pd.RangeIndex(joint.k, name="cluster"), name="concentration")
 
 

@@ -47,7 +47,7 @@ def complete(
     noise: np.ndarray,
     rng: Any = None,
 ) -> Completed:
-    """Draw the censored cells or, with no generator, find their means."""
+    """Draw the censored cells or, with no generator, find their means. `scores` starts with any covariates."""
     coefficients = moments.linear / moments.precision[:, None]
     values, entropy = scores @ coefficients[:, 1:].T + coefficients[:, 0], np.zeros(len(scores))
     centres = values[intervals.rows, intervals.columns]
@@ -71,7 +71,7 @@ def loosened(
     The bound treats a censored cell as if it were as informative as an exact one. In truth its
     information is less by the share of its variance that truncation leaves.
     """
-    left, linear = completed.variances * u[:, None], moments.linear[:, 1:]
+    left, linear = completed.variances * u[:, None], moments.linear[:, -scores.shape[1] :]
     columns = np.flatnonzero(left.any(axis=0))
     lost = masked_sums(left[:, columns], outer_products(linear[columns], np.ones(len(columns)), pooled=False))
     pull = apply(lost, scores)

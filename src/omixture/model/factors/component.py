@@ -11,10 +11,10 @@ import numpy as np
 from omixture.families.base import Values
 from omixture.families.links import Link, PositiveDefinite, Standardised
 from omixture.model import sharing
-from omixture.model.component import BlockComponent, Collapsible, MeanField, Statistics, Unknown
+from omixture.model.component import Collapsible, MeanField, Statistics, Unknown
 from omixture.model.factors import integration, latent, regression, rescaling
+from omixture.model.factors.features import RegressedFeatures
 from omixture.model.factors.integration import Conditional, Scores
-from omixture.model.observation.normal_scale import NormalScale
 from omixture.model.sharing import Regressors, Shared
 from omixture.numerics.components import noise_share, robust_components, weighted_components
 from omixture.numerics.linalg import inverse_roots
@@ -34,7 +34,7 @@ class Approximation(NamedTuple):
 
 
 @dataclass(eq=False)
-class Factors(BlockComponent, Collapsible, MeanField):
+class Factors(RegressedFeatures, Collapsible, MeanField):
     """Samples cluster in a space of a few scores, and a `Normal` block's features are a noisy linear map of it.
 
     ::
@@ -46,7 +46,6 @@ class Factors(BlockComponent, Collapsible, MeanField):
     scores are then drawn only as a step towards the other parameters.
     """
 
-    observed: NormalScale
     _last: tuple[Values, Any] | None = field(default=None, init=False, repr=False)
 
     collapsible = True
@@ -62,21 +61,21 @@ class Factors(BlockComponent, Collapsible, MeanField):
         return min(max(self.observed.family.factors + self.k - 1, 1), self.observed.n_features)
 
     @property
+    @override
     def loading_weight(self) -> float:
-        """The prior precision of a loading, relative to that of its feature's noise."""
         return self.observed.n_features / (self.observed.family.factor_variance or 1.0)
 
     @cached_property
     @override
     def unknowns(self) -> dict[str, Unknown]:
-        mean, precision = self.observed.normal.parameters.values()
-        return {
-            "offset": Unknown(("feature",), mean),
-            "loadings": Unknown(("feature", "factor"), Standardised(0.0, vars(mean)["scale"][:, None])),
-            "precision": Unknown(("feature",), precision),
+        own = self._feature_unknowns | {
+            "loadings": Unknown(
+                ("feature", "factor"), Standardised(0.0, self.observed.normal.scale[:, None])
+            ),
             "factor_mean": Unknown(("cluster", "factor"), Link()),
             "factor_precision": Unknown(("factor", "factor_"), PositiveDefinite()),
         }
+        return own | ({"score_slopes": Unknown(("covariate", "factor"), Link())} if "slopes" in own else {})
 
     # Sampling
 
@@ -84,9 +83,10 @@ class Factors(BlockComponent, Collapsible, MeanField):
         return density.weighted(self.weight, self.dimensions)
 
     def _integrate(self, moments: regression.Moments, density: latent.Density) -> Conditional:
-        design, ones = self.observed.design, np.ones(len(self.observed.block.rows))
-        reading = regression.read(design, moments)
-        return integration.integrate(design.rows, self.k, reading, self._density(density), ones, ones)
+        rows, reading, density = self.observed.block.rows, self._read(None, moments), self._density(density)
+        return integration.integrate(
+            rows, self.k, reading, density, self.observed.regressors, *np.ones((2, len(rows)))
+        )
 
     def _at(self, values: Values) -> Conditional:
         return self._integrate(regression.moments(values), latent.density(values))
@@ -99,7 +99,8 @@ class Factors(BlockComponent, Collapsible, MeanField):
 
     def _regressors(self, labels: np.ndarray, values: Values) -> Regressors:
         rows = self.observed.block.rows
-        return Regressors.drawn(self.k, labels[rows], values["shared"][rows] if self.shared else None)
+        drawn = Regressors.drawn(self.k, labels[rows], values["shared"][rows] if self.shared else None)
+        return drawn.followed_by(self.observed.regressors)
 
     @override
     def add_log_likelihood(self, values: Values, out: np.ndarray) -> None:
@@ -113,10 +114,7 @@ class Factors(BlockComponent, Collapsible, MeanField):
         return np.ones(len(self.observed.block.rows))
 
     def _cell_sums(self, values: Values) -> Statistics:
-        return regression.sums(self.observed.design, values["scores"])
-
-    def _features(self, values: Values, *sums: np.ndarray) -> regression.Posterior:
-        return regression.Posterior(self.observed.normal.given(values), self.loading_weight, *sums)
+        return self._sums(None, values["scores"])
 
     def _clusters(self, *sums: Any) -> latent.Posterior:
         return latent.Posterior(self.k, self.prior_samples, *sums)
@@ -126,24 +124,26 @@ class Factors(BlockComponent, Collapsible, MeanField):
         features = self._features(values, self.observed.normal_design.pooled[0, 0], *self._cell_sums(values))
         sums = Scores(self._regressors(labels, values), values["scores"]).sums(self._score_scales(values))
         values = values | self.selection.draw(rng, features, values)
-        values |= features.draw(rng, values.get("relevant")) | self._clusters(*map(self.weighted, sums)).draw(
-            rng
-        )
+        values |= features.draw(rng, values.get("relevant"))
+        values |= self._clusters(*map(self.weighted, sums)).draw(rng, self.shared)
         if self.weight == 1:  # A weighted likelihood does change with the scores' scale.
             values = rescaling.draw(rng, values, self.loading_weight, self.prior_samples)
         return self.selection.switch(values)
 
     def _own_scores(self, values: Values) -> np.ndarray:
-        """Return the scores less the part that the shared factors explain."""
-        if not self.shared:
-            return values["scores"]
-        return values["scores"] - values["shared"][self.observed.block.rows] @ values["shared_loadings"]
+        """Return the scores less the part that the shared factors and the covariates explain."""
+        scores = values["scores"]
+        if self.shared:
+            scores = scores - values["shared"][self.observed.block.rows] @ values["shared_loadings"]
+        return (
+            scores - self.observed.regressors @ values["score_slopes"] if "score_slopes" in values else scores
+        )
 
     def _collapsed(self, k: int, labels: np.ndarray, values: Values) -> latent.Posterior:
-        """Condition on any shared loadings, each row of which then counts as one more observation."""
+        """Condition on the coefficients that are not the clusters', each row of which counts as one more sample."""
         scores = Scores(Regressors.drawn(k, labels[self.observed.block.rows]), self._own_scores(values))
         n, gram, cross, squares = map(self.weighted, scores.sums(self._score_scales(values)))
-        held = values.get("shared_loadings", cross[:0])
+        held = np.vstack([values.get(name, cross[:0]) for name in latent.COEFFICIENTS[1:]])
         return latent.Posterior(k, self.prior_samples, n + len(held), gram, cross, squares + held.T @ held)
 
     @override
@@ -187,18 +187,19 @@ class Factors(BlockComponent, Collapsible, MeanField):
         )
 
     @property
-    def first_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Principal components, on the scale at which the loadings match their prior."""
+    def first_scores(self) -> tuple[np.ndarray, ...]:
+        """The rows; principal components, on the scale at which the loadings match their prior; and the regressors."""
         (found, variances), p = self.principal_components(self.dimensions), self.observed.n_features
         scores = np.zeros((len(found), self.dimensions))
         scores[:, : len(variances)] = found * np.sqrt(
             variances / noise_share(variances, p) * self.loading_weight / p
         )
-        return self.observed.block.rows, scores
+        return self.observed.block.rows, scores, self.observed.regressors
 
     def _scores(self, membership: np.ndarray, local: Conditional | None, shared: Shared) -> Scores:
         """Take expectations under q(z_i, g_i, f_i), in which the scores depend on the label."""
         regressors = shared.regressors(membership, self.observed.block.rows, self.shared)
+        regressors = regressors.followed_by(self.observed.regressors)
         return local.given(regressors) if local else Scores.known(regressors, self.first_scores[1])
 
     def _statistics(self, scores: Scores, cell_sums: Statistics, scale: np.ndarray) -> Statistics:
@@ -208,7 +209,7 @@ class Factors(BlockComponent, Collapsible, MeanField):
     def expect(self, membership: np.ndarray, local: Any, shared: Shared) -> tuple[Statistics, Any]:
         design, scores = self.observed.design, self._scores(membership, local, shared)
         ones = np.ones(len(design.rows))
-        cell_sums = regression.sums(design, scores.mean, spread=scores.variance(ones, design.complete))
+        cell_sums = self._sums(None, scores.mean, spread=scores.variance(ones, design.complete))
         return self._statistics(scores, cell_sums, ones), None
 
     @override
@@ -224,13 +225,13 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def sample(self, rng: np.random.Generator, q: Approximation) -> Values:
         values = self.selection.sample(rng, q.inclusion)
-        values |= q.features.draw(rng, values.get("relevant")) | q.clusters.draw(rng)
+        values |= q.features.draw(rng, values.get("relevant")) | q.clusters.draw(rng, self.shared)
         return self.selection.switch(values)
 
     @property
     @override
     def costs(self) -> tuple[float, float]:
-        values, size = self.observed.block.values, self.dimensions + 1
+        values, size = self.observed.block.values, self.dimensions + 1 + self.observed.regressors.shape[1]
         rows, p = values.shape
         sweep = 300_000 + self._stored_cells * (0.5 + 0.15 * size) + 30 * size * (rows + p)
         if isinstance(values, np.ndarray) and np.isnan(values.sum()):
@@ -244,24 +245,31 @@ class Factors(BlockComponent, Collapsible, MeanField):
     def coordinates(self) -> dict[str, np.ndarray]:
         return super().coordinates | dict.fromkeys(("factor", "factor_"), np.arange(self.dimensions))
 
-    @property
-    def reported(self) -> dict[str, tuple[str, ...]]:
-        """Loadings and scores are left out: they can be rotated at will, so no summary of them means anything."""
-        return {"mean": ("cluster", "feature"), "precision": ("feature",)}
-
     @override
     def described(self) -> list[str]:
         return [*super().described(), f"clusters in {self.dimensions} dimensions of factor scores"]
 
-    def _profile(self, variables: dict[str, Any], xp: Any) -> dict[str, Any]:
-        return {
-            "mean": variables["offset"][..., None, :] + variables["factor_mean"] @ variables["loadings"].mT
-        }
+    @override
+    def _means(self, variables: dict[str, Any]) -> Any:
+        return variables["offset"][..., None, :] + variables["factor_mean"] @ variables["loadings"].mT
 
     @override
-    def variables(self, values: Values) -> Values:
-        own = super().variables(values)
-        return own | self._profile(own, np)
+    def _variances(self, variables: dict[str, Any], xp: Any) -> Any:
+        covariance, loadings = xp.linalg.inv(variables["factor_precision"]), variables["loadings"]
+        if self.shared:
+            covariance = covariance + variables["shared_loadings"].mT @ variables["shared_loadings"]
+        return 1 / variables["precision"] + (loadings @ covariance * loadings).sum(axis=-1)
+
+    @override
+    def _slopes(self, variables: dict[str, Any]) -> Any:
+        return variables["slopes"] + variables["loadings"] @ variables["score_slopes"].mT
+
+    def _score_means(self, variables: dict[str, Any], labels: Any, samples: Any = slice(None)) -> Any:
+        """Return the mean scores of samples that have these labels, leaving out the shared factors."""
+        means = variables["factor_mean"][labels]
+        if not self.observed.covariates:
+            return means
+        return means + self.observed.every_regressor[samples] @ variables["score_slopes"]
 
     def _new_scores(self, rng: np.random.Generator, variables: Values, labels: np.ndarray) -> np.ndarray:
         """Draw the deviations of new samples' scores from their clusters' means."""
@@ -270,15 +278,15 @@ class Factors(BlockComponent, Collapsible, MeanField):
 
     @override
     def cells(self, rng: np.random.Generator, variables: Values, labels: np.ndarray) -> Values:
-        scores = variables["factor_mean"][labels] + self._new_scores(rng, variables, labels)
-        return variables | {"mean": variables["offset"] + scores @ variables["loadings"].T}
+        scores = self._score_means(variables, labels) + self._new_scores(rng, variables, labels)
+        return variables | {"mean": self._baseline(variables) + scores @ variables["loadings"].T}
 
     @override
     def cells_given_data(self, rng: np.random.Generator, values: Values, labels: np.ndarray) -> Values:
-        variables, scores = self.variables(values), self.augment(rng, labels, values)["scores"]
-        cells = self.cells(rng, variables, labels)
-        cells["mean"][self.observed.block.rows] = variables["offset"] + scores @ variables["loadings"].T
-        return cells
+        variables, own = self.variables(values), self.augment(rng, labels, values)["scores"]
+        scores = self._score_means(variables, labels) + self._new_scores(rng, variables, labels)
+        scores[self.observed.block.rows] = own
+        return variables | {"mean": self._baseline(variables) + scores @ variables["loadings"].T}
 
     def distances(self, values: Values, labels: np.ndarray, shared: Shared | None) -> np.ndarray:
         """Return the squared Mahalanobis distance of each row's expected scores from its cluster's."""
@@ -294,25 +302,13 @@ class Factors(BlockComponent, Collapsible, MeanField):
     @override
     def declare(self, scope: Scope) -> None:
         import pymc as pm
-        import pytensor.tensor as pt
 
-        own, normal, names = (
-            scope.variables,
-            self.observed.normal,
-            {"mean": "offset", "precision": "precision"},
-        )
-        priors = (
-            scope.priors if normal is self.family else {name: getattr(normal, name) for name in normal.priors}
-        )
-        normal.declare(lambda name, *law: scope.declare(names[name], *law), priors)
-        latent.declare(scope.declare, self.dimensions, self.prior_samples, self.shared)
-        sigma = (self.loading_weight * own["precision"][:, None]) ** -0.5
+        sigma = self._declare_features(scope)[:, None]
+        latent.declare(scope.declare, self.dimensions, self.prior_samples, self.unknowns)
         self.selection.declare(scope, lambda declare: declare("loadings", pm.Normal, 0.0, sigma))
-        for name, expression in self._profile(own, pt).items():
-            scope.derive(name, self.reported[name], expression)
+        self._declare_derived(scope)
 
     @override
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
-        parameters = [variables[name] for name in self.unknowns]
-        complete = self.observed.design.complete
-        return integration.symbolic(parameters, x, observed, self.dimensions, self.weight, complete)
+        residual, complete = x - self._baseline(variables), self.observed.design.complete
+        return integration.symbolic(variables, residual, observed, self.dimensions, self.weight, complete)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from omixture.model.factors.latent import Density
+from omixture.model.factors.latent import COEFFICIENTS, Density
 from omixture.model.factors.regression import Reading
 from omixture.model.sharing import Message, Regressors
 from omixture.numerics.linalg import Covariances, apply, outer_products
@@ -58,7 +58,7 @@ class Scores(NamedTuple):
     def variance(self, weights: np.ndarray, pooled: bool) -> Any:
         """Return the stack of weight_i Var(f_i), or if `pooled`, a stack holding only their sum."""
         if not self.spread:
-            return 0.0
+            return None
         rows, n = self.regressors.rows[self.regressors.count :], self.regressors.count
         products = outer_products(self.values[n:], weights[rows], pooled)
         if not pooled:
@@ -100,6 +100,7 @@ def integrate(
     k: int,
     reading: Reading,
     density: Density,
+    covariates: np.ndarray,
     u: np.ndarray,
     v: np.ndarray,
     base: Any = 0.0,
@@ -109,16 +110,17 @@ def integrate(
     With S = (u curvature + v precision)^-1 and b = u shift + v linear' t, completing the square gives
     the two constants + log |2 pi S| / 2 + (b' S b - u squares - v t' quadratic t) / 2.
     """
-    constant, precision, linear, quadratic = density
+    (constant, precision, linear, quadratic), pull, squares, products = density.given(covariates)
     spread, shift = Covariances.inverting(u, reading.curvature, v, precision), u[:, None] * reading.shift
-    own, (left, right) = spread.times(shift), Message.pairs(k, len(linear))
-    volume = spread.log_determinants + len(precision) * LOG_2PI
-    base = base + constant + reading.constant + (volume + np.vecdot(own, shift) - u * reading.squares) / 2
-    curvatures = v[:, None] * (
-        quadratic[left, right] - v[:, None] * spread.forms(linear[left], linear[right])
-    )
-    message = Message.of(rows, k, base, v[:, None] * (own @ linear.T), curvatures)
-    return Conditional(message, own, spread, linear, v)
+    centre = own = spread.times(shift)
+    if covariates.size:
+        centre = spread.times(shift := shift + v[:, None] * pull)
+    volume, (left, right) = spread.log_determinants + len(precision) * LOG_2PI, Message.pairs(k, len(linear))
+    squares = u * reading.squares + v * squares - np.vecdot(centre, shift)
+    base = base + constant + reading.constant + (volume - squares) / 2
+    curvatures = quadratic[left, right] - v[:, None] * spread.forms(linear[left], linear[right])
+    message = Message.of(rows, k, base, v[:, None] * (centre @ linear.T - products), v[:, None] * curvatures)
+    return Conditional(message, own, spread, density.linear, v)
 
 
 def symbolic_density(coefficients: Any, precision: Any, q: int, weight: float) -> Density:
@@ -129,15 +131,28 @@ def symbolic_density(coefficients: Any, precision: Any, q: int, weight: float) -
     return Density(log_root - q * LOG_2PI / 2, precision, linear, linear @ coefficients.T).weighted(weight, q)
 
 
-def symbolic(variables: list[Any], x: Any, observed: Any, q: int, weight: float, complete: bool) -> Any:
-    """Return `integrate`'s log-likelihood where u = v = 1, at PyMC variables, which are in the data's units."""
+def symbolic(
+    variables: dict[str, Any], residual: Any, observed: Any, q: int, weight: float, complete: bool
+) -> Any:
+    """Return `integrate`'s log-likelihood where u = v = 1, at PyMC variables, which are in the data's units.
+
+    `residual` is the data less their offsets and the features' own slopes.
+    """
     import pytensor.tensor as pt
 
-    offset, loadings, noise, mean, precision = variables
-    constant, precision, linear, quadratic = symbolic_density(mean, precision, q, weight)
-    residual, scaled = (x - offset) * observed, loadings * noise[:, None]
-    at_zero = (observed @ (pt.log(noise) - LOG_2PI) - residual**2 @ noise) / 2
-    shift = residual @ scaled
+    coefficients = pt.concatenate([variables[name] for name in COEFFICIENTS if name in variables])
+    density = symbolic_density(coefficients, variables["factor_precision"], q, weight)
+    loadings, noise, residual = variables["loadings"], variables["precision"], residual * observed
+    scaled = loadings * noise[:, None]
+    at_zero, shift, products = (
+        (observed @ (pt.log(noise) - LOG_2PI) - residual**2 @ noise) / 2,
+        residual @ scaled,
+        0,
+    )
+    if "regressors" in variables:
+        density, pull, squares, products = density.given(variables["regressors"])
+        at_zero, shift = at_zero - squares / 2, shift + pull
+    constant, precision, linear, quadratic = density
     if complete:
         root = pt.linalg.cholesky(loadings.T @ scaled + precision)
         own, pulls = (pt.linalg.solve_triangular(root, v.T, lower=True).T for v in (shift, linear))
@@ -148,6 +163,5 @@ def symbolic(variables: list[Any], x: Any, observed: Any, q: int, weight: float,
         solved = pt.linalg.solve_triangular(root, shift[:, :, None] + linear.T, lower=True, b_ndim=2)
         squares = (solved**2).sum(axis=1)
     common = at_zero - pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1) + q * LOG_2PI / 2
-    return (common[:, None] + constant + (squares - pt.diagonal(quadratic)) / 2) * observed.max(axis=1)[
-        :, None
-    ]
+    by_cluster = (squares - pt.diagonal(quadratic)) / 2 - products
+    return (common[:, None] + constant + by_cluster) * observed.max(axis=1)[:, None]

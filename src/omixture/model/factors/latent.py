@@ -2,13 +2,14 @@
 
 ::
 
-    f_i | z_i = c, g_i, v_i  ~  Normal(mean_c + g_i shared_loadings, (v_i * precision)^-1)
+    f_i | z_i = c, g_i, v_i  ~  Normal(mean_c + g_i shared_loadings + w_i score_slopes, (v_i * precision)^-1)
     mean_c                   ~  Normal(0, (MEAN_WEIGHT * precision)^-1)
-    shared_loadings_a        ~  Normal(0, precision^-1)
+    shared_loadings_a        ~  Normal(0, precision^-1), and so is each row of score_slopes
     precision                ~  Wishart(q + 2 + m, I / (1 + m))
 
-Here g_i holds any factors that blocks share, and v_i is one unless the scores have heavy tails. This is a
-regression of the scores on t_i = (the indicators of z_i, g_i), whose coefficients are M = (mean, shared_loadings).
+Here g_i holds any factors that blocks share, w_i any covariates, and v_i is one unless the scores have heavy tails.
+This is a regression of the scores on t_i = (the indicators of z_i, g_i, w_i), with coefficients M. Covariates act
+here as well as on each feature, because a batch's effects are correlated as the features themselves are.
 
 The prior's mean covariance is I, and m says how many samples that is worth. With m = 0, the evidence for a
 partition hardly depends on how the scores are scaled or rotated. A larger m favours clusters that lie along
@@ -16,6 +17,7 @@ strong directions, which keeps a small study from finding them in its weakest on
 """
 
 import math
+from collections.abc import Container
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -31,6 +33,8 @@ from omixture.numerics.special import LOG_2, LOG_2PI, log_gamma, psi
 MEAN_WEIGHT = 0.1
 #: Added to the number of dimensions, this gives the Wishart prior a mean covariance of I.
 EXTRA_DEGREES = 2
+#: The parts of M, in order.
+COEFFICIENTS = ("factor_mean", "shared_loadings", "score_slopes")
 
 
 class Density(NamedTuple):
@@ -49,12 +53,22 @@ class Density(NamedTuple):
         constant, precision, linear, quadratic = (weight * part for part in self)
         return Density(constant - rest * q * LOG_2PI / 2, precision + rest * np.eye(q), linear, quadratic)
 
+    def given(self, covariates: Any) -> tuple["Density", Any, Any, Any]:
+        """Fix the last regressors, w. Return the density's terms in the rest, and by row its three terms in w.
+
+        Those are w' linear, w' quadratic w, and the part of w' quadratic that multiplies the rest.
+        """
+        size = self.linear.shape[0] - covariates.shape[1]
+        rest = self._replace(linear=self.linear[:size], quadratic=self.quadratic[:size, :size])
+        products = covariates @ self.quadratic[size:]
+        squares = (products[:, size:] * covariates).sum(axis=1)
+        return rest, covariates @ self.linear[size:], squares, products[:, :size]
+
 
 def density(values: Values) -> Density:
     """Return the scores' density at drawn values."""
-    coefficients, precision = values["factor_mean"], values["factor_precision"]
-    if "shared_loadings" in values:
-        coefficients = np.vstack([coefficients, values["shared_loadings"]])
+    coefficients = np.vstack([values[name] for name in COEFFICIENTS if name in values])
+    precision = values["factor_precision"]
     linear = coefficients @ precision
     constant = (np.linalg.slogdet(precision)[1] - len(precision) * LOG_2PI) / 2
     return Density(constant, precision, linear, linear @ coefficients.T)
@@ -104,13 +118,13 @@ class Posterior:
         )
         return self.n * constant - distance / 2 - self.log_marginal
 
-    def draw(self, rng: np.random.Generator) -> Values:
+    def draw(self, rng: np.random.Generator, shared: int = 0) -> Values:
         """Draw the precision by Bartlett's decomposition, then the coefficients."""
         half = self.root.T @ draw_bartlett(rng, self.degrees, self.q)
         noise = np.linalg.solve(half.T, rng.standard_normal(self.means.shape).T).T
-        mean, shared = np.split(self.means + self.mean_root.T @ noise, [self.k])
-        values = {"factor_mean": mean, "factor_precision": half @ half.T}
-        return values | {"shared_loadings": shared} if len(shared) else values
+        parts = np.split(self.means + self.mean_root.T @ noise, [self.k, self.k + shared])
+        values = {name: part for name, part in zip(COEFFICIENTS, parts, strict=True) if len(part)}
+        return values | {"factor_precision": half @ half.T}
 
     def running(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a `Term`'s totals, and its shared state: degrees, log |scatter|, scatter^-1, work space.
@@ -199,11 +213,11 @@ def log_predictive(term: Term, row: int, cluster: int) -> float:
     return (q * math.log(gain / power) - (degrees + weight) * math.log1p(leverage) - weight * log_det) / 2
 
 
-def declare(declare: Declare, q: int, m: float, shared: int) -> None:
+def declare(declare: Declare, q: int, m: float, unknowns: Container[str]) -> None:
     """Declare the scores' precision and coefficients."""
     import pymc as pm
 
     precision = declare("factor_precision", pm.Wishart, q + EXTRA_DEGREES + m, np.eye(q) / (1 + m))
     declare("factor_mean", pm.MvNormal, np.zeros(q), tau=MEAN_WEIGHT * precision)
-    if shared:
-        declare("shared_loadings", pm.MvNormal, np.zeros(q), tau=precision)
+    for name in filter(unknowns.__contains__, COEFFICIENTS[1:]):
+        declare(name, pm.MvNormal, np.zeros(q), tau=precision)

@@ -2,10 +2,12 @@
 
 ::
 
-    y_ij | f_i, u_i  ~  Normal(offset_j + loadings_j . f_i, 1 / (u_i * precision_j))
+    y_ij | f_i, u_i  ~  Normal(offset_j + slopes_j . c_i + loadings_j . f_i, 1 / (u_i * precision_j))
+    slopes_j         ~  Normal(0, I / precision_j)
     loadings_j       ~  Normal(0, I / (loading_weight * precision_j)), or zero if feature j is left out
 
-The offset and precision have the `Normal` family's prior, and u_i is one unless samples differ in their noise.
+The offset and precision have the `Normal` family's prior. Any covariates are in c_i, and u_i is one unless
+samples differ in their noise.
 The loadings' weight sets the scores' scale: if it is the number of features, the block measures each
 score to within about one unit.
 """
@@ -20,7 +22,7 @@ from omixture.numerics.special import LOG_2PI, digamma, gammaln
 
 
 class Moments(NamedTuple):
-    """The (expected) log density of a cell, given w = (1, f) and u.
+    """The (expected) log density of a cell, given w = (1, c, f) and u.
 
     ::
 
@@ -57,7 +59,7 @@ def moments(values: Values) -> Moments:
     """Return the moments of drawn values."""
     precision, coefficients = (
         np.exp(values["precision"]),
-        np.column_stack([values["offset"], values["loadings"]]),
+        np.column_stack([values[name] for name in ("offset", "slopes", "loadings") if name in values]),
     )
     return Moments(values["precision"], precision, coefficients * precision[:, None])
 
@@ -77,7 +79,7 @@ class Reading(NamedTuple):
     curvature: np.ndarray
 
 
-def read(design: Any, moments: Moments) -> Reading:
+def read(design: Any, moments: Moments, covariates: np.ndarray) -> Reading:
     """Sum the cells' log densities by row. Complete rows share one curvature."""
     (n, p), second = design.values.shape, moments.second(pooled=design.complete)
     per_cell = np.column_stack([np.ones(p), (moments.log_precision - LOG_2PI) / 2])
@@ -85,20 +87,26 @@ def read(design: Any, moments: Moments) -> Reading:
     second = second if design.complete else masked_sums(design.mask, second)
     first, squares = design.project(moments.linear), np.zeros((design.rows.max(initial=0) + 1, 1))
     natural = np.array([[np.zeros(p), np.zeros(p), moments.precision]])
-    design.add_log_likelihood(natural, second[:, 0, 0] - 2 * first[:, 0], squares)
-    shift = first[:, 1:] - second[:, 1:, 0]
-    return Reading(count, constant + design.log_base, squares[design.rows, 0], shift, second[:, 1:, 1:])
+    known = np.insert(covariates, 0, 1.0, axis=1)
+    size, products = known.shape[1], apply(second[:, :, : known.shape[1]], known)
+    design.add_log_likelihood(natural, np.vecdot(products[:, :size] - 2 * first[:, :size], known), squares)
+    shift = first[:, size:] - products[:, size:]
+    return Reading(count, constant + design.log_base, squares[design.rows, 0], shift, second[:, size:, size:])
 
 
-def sums(design: Any, scores: np.ndarray, noise: np.ndarray | None = None, spread: Any = 0.0) -> tuple:
-    """Return `Posterior`'s sums over observed cells: of u y^2, u y w and u w w'. `spread` is u Var(f)."""
+def sums(design: Any, scores: np.ndarray, noise: np.ndarray | None = None, spread: Any = None) -> tuple:
+    """Return `Posterior`'s sums over observed cells: of u y^2, u y w and u w w'.
+
+    `scores` holds (c, f), and `spread` is u Var(f).
+    """
     regressors = np.column_stack([np.ones(len(scores)), scores])
     if noise is None:
         totals, noise = design.pooled, regressors[:, 0]
     else:
         totals = design.totals(np.bincount(design.rows, noise, 1)[:, None].astype(float))
     gram = outer_products(regressors, noise, pooled=design.complete)
-    gram[:, 1:, 1:] += spread
+    if spread is not None:
+        gram[:, -spread.shape[1] :, -spread.shape[1] :] += spread
     gram = gram if design.complete else masked_sums(design.mask.T, gram)
     return totals[0, 2], design.cross(regressors * noise[:, None]), gram
 
@@ -106,34 +114,34 @@ def sums(design: Any, scores: np.ndarray, noise: np.ndarray | None = None, sprea
 class Posterior:
     """The Normal-Gamma conditional of every feature, both with and without its loadings.
 
-    With w = (1, f), K the prior precision of the coefficients and sums over observed cells::
+    With w = (1, c, f), K the prior precision of the coefficients and sums over observed cells::
 
         root' root = (K + sum u w w')^-1      effects = root (K prior_mean + sum u y w)
         shape      = shape_0 + n / 2          rate    = rate_0 + (sum u y^2 + weight_0 mean_0^2 - |effects|^2) / 2
 
-    The root is triangular and the offset comes first, so the model without loadings is the same
-    with all effects but the first set to zero.
+    The root is triangular and the loadings come last, so the model without them is the same with their
+    effects set to zero.
     """
 
-    def __init__(self, family: Family, loading_weight: float, *sums: np.ndarray) -> None:
+    def __init__(self, family: Family, loading_weight: float, covariates: int, *sums: np.ndarray) -> None:
         self.prior, self.loading_weight, (counts, squares, cross, gram) = family.prior, loading_weight, sums
         mean_0, weight_0, shape_0, rate_0 = self.prior
         self.p, size = cross.shape
+        self.fixed = fixed = 1 + covariates
         # Features that have the same prior and no missing cells share one matrix.
         offset_weight = weight_0 if np.ptp(weight_0) else weight_0[:1]
-        self.prior_weights = np.column_stack(
-            [offset_weight, np.full((len(offset_weight), size - 1), loading_weight)]
-        )
+        others = np.tile([1.0] * covariates + [loading_weight] * (size - fixed), (len(offset_weight), 1))
+        self.prior_weights = np.column_stack([offset_weight, others])
         self.root = inverse_roots(gram + self.prior_weights[:, None] * np.eye(size))
         target = cross.copy()
         target[:, 0] += weight_0 * mean_0
         self.effects = apply(self.root, target)
         self.shape = shape_0 + counts / 2
-        residual = squares + weight_0 * mean_0**2 - self.effects[:, 0] ** 2
-        explained = np.einsum("jd,jd->j", self.effects[:, 1:], self.effects[:, 1:])
+        known, explained = (np.vecdot(own, own) for own in np.split(self.effects, [fixed], axis=1))
+        residual = squares + weight_0 * mean_0**2 - known
         self.rate_without = rate_0 + np.abs(residual) / 2
         self.rate = rate_0 + np.abs(residual - explained) / 2
-        occam = log_diagonals(self.root)[:, 1:].sum(axis=1) + (size - 1) * np.log(loading_weight) / 2
+        occam = log_diagonals(self.root)[:, fixed:].sum(axis=1) + (size - fixed) * np.log(loading_weight) / 2
         self.log_bayes = occam + self.shape * np.log(self.rate_without / self.rate)
 
     def draw(self, rng: np.random.Generator, relevant: np.ndarray | None = None) -> Values:
@@ -143,11 +151,12 @@ class Posterior:
         precision = gamma / np.where(left_out, self.rate_without, self.rate)
         noise = rng.standard_normal(self.effects.shape) / np.sqrt(precision)[:, None]
         effects = self.effects + noise
-        effects[left_out, 1:] = 0
+        effects[left_out, self.fixed :] = 0
         coefficients = apply(self.root.mT, effects)
-        coefficients[left_out, 1:] = noise[left_out, 1:] / np.sqrt(self.loading_weight)
-        offset, loadings = coefficients[:, 0].copy(), coefficients[:, 1:].copy()
-        return {"offset": offset, "loadings": loadings, "precision": np.log(precision)}
+        coefficients[left_out, self.fixed :] = noise[left_out, self.fixed :] / np.sqrt(self.loading_weight)
+        offset, slopes, loadings = map(np.ascontiguousarray, np.split(coefficients, [1, self.fixed], axis=1))
+        values = {"offset": offset[:, 0], "loadings": loadings, "precision": np.log(precision)}
+        return values | {"slopes": slopes} if slopes.size else values
 
     def _part(self, size: int, rate: np.ndarray) -> tuple[np.ndarray, ...]:
         """For the first `size` coefficients, return their mean and scaled covariance, and KL(q || prior)."""
@@ -165,7 +174,9 @@ class Posterior:
         """Return the moments, mixing the two models by `inclusion`, and the divergence from the prior."""
         inclusion = np.ones(self.p) if inclusion is None else inclusion
         shares, rates = np.array([inclusion, 1 - inclusion]), np.array([self.rate, self.rate_without])
-        means, covariances, kl = zip(*map(self._part, (self.effects.shape[1], 1), rates), strict=True)
+        means, covariances, kl = zip(
+            *map(self._part, (self.effects.shape[1], self.fixed), rates), strict=True
+        )
         own, without = shares * self.shape / rates
         linear = own[:, None] * means[0] + without[:, None] * means[1]
         deviations = np.sqrt(own * without / (own + without))[:, None] * (means[0] - means[1])

@@ -36,11 +36,7 @@ def draw(rng: np.random.Generator, values: Values, loading_weight: float, m: flo
     bartlett = latent.draw_bartlett(rng, len(used) + q + latent.EXTRA_DEGREES + m, q)
     change = inverse_roots(scatter[None])[0].T @ bartlett @ (rotation * np.sign(triangle.diagonal()))
     loadings[included], inverse = used @ change, np.linalg.inv(change).T
-    moved = {
-        name: values[name] @ inverse
-        for name in ("factor_mean", "shared_loadings", "scores")
-        if name in values
-    }
+    moved = {name: values[name] @ inverse for name in (*latent.COEFFICIENTS, "scores") if name in values}
     return values | moved | {"loadings": loadings, "factor_precision": change.T @ precision @ change}
 
 
@@ -50,10 +46,10 @@ def optimise(
     """Apply the best B, under the approximation that gave these statistics, to them."""
     counts, cell_squares, cross, gram, n, regressor_gram, sums, squares = statistics
     q = len(squares)
-    scatter = loading_weight * moments.second(pooled=True)[0, 1:, 1:] + (1 + m) * density.precision
+    scatter = loading_weight * moments.second(pooled=True)[0, -q:, -q:] + (1 + m) * density.precision
     # The symmetric root turns the scores least, so a converged approximation stays where it is.
     variances, axes = np.linalg.eigh(scatter / (moments.shares[0].sum() + q + latent.EXTRA_DEGREES + m))
-    inverse = np.eye(q + 1)
-    inverse[1:, 1:] = scores = (axes * np.sqrt(variances)) @ axes.T
+    inverse = np.eye(gram.shape[1])
+    inverse[-q:, -q:] = scores = (axes * np.sqrt(variances)) @ axes.T
     features = counts, cell_squares, cross @ inverse, inverse @ gram @ inverse
     return *features, n, regressor_gram, sums @ scores, scores @ squares @ scores

@@ -59,6 +59,7 @@ class RobustFactors(Factors, Local):
         u_i                 ~  Gamma(degrees / 2, degrees / 2)
         y_ij | f_i, u_i     ~  Normal(offset_j + loadings_j . f_i, 1 / (u_i precision_j))
 
+    Any covariates shift the means of both f and y.
     The data are y, or an interval that holds it. Levels have no noise scale u. Given the `Latent` variables
     everything is Normal, so labels are drawn with the scores and the shared factors g integrated out.
     """
@@ -87,29 +88,13 @@ class RobustFactors(Factors, Local):
             own["shared"] = Unknown(("obs", "sharing"), Link())
         return own
 
-    def _values(self, completed: Completed | None) -> Completed:
-        return completed or Completed(self.observed.normal_design)
-
-    def _read(self, completed: Completed | None, moments: Moments) -> Reading:
-        design, variances = self._values(completed)
-        reading = regression.read(design, moments)
-        return (
-            reading
-            if variances is None
-            else reading._replace(squares=reading.squares + variances @ moments.precision)
-        )
-
-    def _complete(
-        self, moments: Moments, scores: np.ndarray, noise: np.ndarray, rng: Any = None
-    ) -> Completed | None:
-        design, intervals = self.observed.normal_design, self.observed.intervals
-        return censoring.complete(design, intervals, moments, scores, noise, rng) if intervals else None
-
     def _local(
         self, given: Latent, moments: Moments, density: latent.Density, reading: Reading
     ) -> Integrated:
         (u, noise_terms), (v, spread_terms), rows = given.noise, given.spread, self.observed.block.rows
-        conditional = integration.integrate(rows, self.k, reading, density, u, v, noise_terms + spread_terms)
+        conditional = integration.integrate(
+            rows, self.k, reading, density, self.observed.regressors, u, v, noise_terms + spread_terms
+        )
         return Integrated(conditional, given, moments, density, reading)
 
     def _scales(self, scores: Scores, density: latent.Density, reading: Reading, rng: Any = None) -> tuple:
@@ -155,7 +140,7 @@ class RobustFactors(Factors, Local):
     @override
     def _cell_sums(self, values: Any) -> Statistics:
         noise, _, completed = values["integrated"].latent
-        return regression.sums(self._values(completed).design, values["scores"], noise.values)
+        return self._sums(completed, values["scores"], noise.values)
 
     @override
     def message(self, values: Any) -> Message | None:
@@ -191,9 +176,8 @@ class RobustFactors(Factors, Local):
         """Start both scales at one, and each censored cell at its mean under a standard normal."""
         (n, p), design = self.observed.block.values.shape, self.observed.normal_design
         count, q = np.full(n, float(p)) if design.complete else design.mask.sum(axis=1), self.dimensions
-        completed = self._complete(
-            Moments(np.zeros(p), np.ones(p), np.zeros((p, 1))), np.zeros((n, 0)), np.ones(n)
-        )
+        standard = Moments(np.zeros(p), np.ones(p), np.zeros((p, 1 + self.observed.regressors.shape[1])))
+        completed = self._complete(standard, np.zeros((n, 0)), np.ones(n))
         noise, spread = (
             tails.update(self.noise_degrees, count, count),
             tails.update(self.degrees, q, np.full(n, q)),
@@ -217,11 +201,8 @@ class RobustFactors(Factors, Local):
     def expect(self, membership: np.ndarray, local: Any, shared: Shared) -> tuple[Statistics, Latent]:
         scores = self._scores(membership, local and local.conditional, shared)
         (u, _), (v, _), completed = given = self._updated(local, scores) if local else self._first_latent
-        design, variances = self._values(completed)
-        squares, *others = regression.sums(design, scores.mean, u, scores.variance(u, design.complete))
-        return self._statistics(
-            scores, (squares + (0 if variances is None else u @ variances), *others), v
-        ), given
+        spread = scores.variance(u, self.observed.normal_design.complete)
+        return self._statistics(scores, self._sums(completed, scores.mean, u, spread), v), given
 
     # Samples whose own unknowns were not kept
 
@@ -235,7 +216,7 @@ class RobustFactors(Factors, Local):
         """Make one round of coordinate ascent on the scales, and one of Newton's method for censored cells."""
         if shared is None:
             moments, density = regression.moments(values), self._density(latent.density(values))
-            scores, reading = values["factor_mean"][labels[self.observed.block.rows]], None
+            scores, reading = self._score_means(values, labels)[self.observed.block.rows], None
             noise, spread, _ = self._first_latent
         else:
             conditional, _, moments, density, reading = values["integrated"]
@@ -287,33 +268,11 @@ class RobustFactors(Factors, Local):
         shared = {"sharing": np.arange(self.shared)} if self.shared else {}
         return super().coordinates | shared | {"row": self.observed.ids.to_numpy()}
 
-    @property
-    @override
-    def reported(self) -> dict[str, tuple[str, ...]]:
-        if self.observed.normal is self.family:
-            return super().reported
-        return {
-            "probability": ("cluster", "feature", "level")
-            if self.family.level_names()
-            else ("cluster", "feature")
-        }
-
-    @override
-    def _profile(self, variables: dict[str, Any], xp: Any) -> dict[str, Any]:
-        mean, loadings = super()._profile(variables, xp)["mean"], variables["loadings"]
-        if not self.censored:
-            return self.observed.profile(mean, None, xp)
-        covariance = xp.linalg.inv(variables["factor_precision"])
-        if self.shared:
-            covariance = covariance + variables["shared_loadings"].mT @ variables["shared_loadings"]
-        variance = 1 / variables["precision"] + (loadings @ covariance * loadings).sum(axis=-1)
-        return self.observed.profile(mean, variance[..., None, :], xp)
-
     @override
     def cells(self, rng: np.random.Generator, variables: Values, labels: np.ndarray) -> Values:
         """Describe each row's cells. Those that have the block keep their own unknowns, if the variables hold any."""
         deviations = self._new_scores(rng, variables, labels)
-        scores = variables["factor_mean"][labels] + deviations / np.sqrt(
+        scores = self._score_means(variables, labels) + deviations / np.sqrt(
             tails.from_prior(rng, self.degrees, labels)
         )
         if self.shared:
@@ -325,7 +284,7 @@ class RobustFactors(Factors, Local):
         if "scores" in variables:
             rows = self.observed.block.rows
             scores[rows], noise[rows, 0] = variables["scores"], variables.get("noise_scale", 1.0)
-        mean = variables["offset"] + scores @ variables["loadings"].T
+        mean = self._baseline(variables) + scores @ variables["loadings"].T
         return self.observed.variables(mean, noise * variables["precision"])
 
     @override
@@ -347,7 +306,7 @@ class RobustFactors(Factors, Local):
         if scope.labels is None:  # Their density is then a mixture, which `symbolic_log_prior` supplies.
             scope.declare("scores", pm.Flat)
             return
-        mean = own["factor_mean"][scope.labels[rows]]
+        mean = self._score_means(own, scope.labels[rows], rows)
         mean += own["shared"][rows] @ own["shared_loadings"] if self.shared else 0
         law: tuple = (pm.MvNormal,) if degrees == math.inf else (pm.MvStudentT, degrees)
         scores = scope.declare("scores", *law, mu=mean, tau=own["factor_precision"])
@@ -365,7 +324,7 @@ class RobustFactors(Factors, Local):
     @override
     def of_samples(self, variables: dict[str, Any], samples: Any) -> dict[str, Any]:
         rows = self._of(samples)
-        return variables | {
+        return super().of_samples(variables, samples) | {
             name: variables[name][rows] for name in ("scores", "noise_scale") if name in variables
         }
 
@@ -376,6 +335,8 @@ class RobustFactors(Factors, Local):
         rows, q, mean = self._of(samples), self.dimensions, variables["factor_mean"]
         f, precision = variables["scores"][rows], variables["factor_precision"]
         own = f - variables["shared"][samples] @ variables["shared_loadings"] if self.shared else f
+        if self.observed.covariates:
+            own = own - self.of_samples(variables, samples)["regressors"] @ variables["score_slopes"]
         constant = integration.symbolic_density(mean, precision, q, self.weight).constant
         distances = (own @ precision * own).sum(axis=1)[:, None] + (mean @ precision * mean).sum(axis=1)
         distances = self.weight * (distances - 2 * own @ precision @ mean.T)
@@ -386,11 +347,8 @@ class RobustFactors(Factors, Local):
     def symbolic_log_likelihood(self, variables: dict[str, Any], x: Any, observed: Any, exposure: Any) -> Any:
         import pytensor.tensor as pt
 
-        mean = variables["offset"] + variables["scores"] @ variables["loadings"].T
-        root = pt.sqrt(
-            variables["precision"] * (variables["noise_scale"][:, None] if "noise_scale" in variables else 1)
+        mean = self._baseline(variables) + variables["scores"] @ variables["loadings"].T
+        precision = variables["precision"] * (
+            variables["noise_scale"][:, None] if "noise_scale" in variables else 1
         )
-        cells = pt.log(root / math.sqrt(2 * math.pi)) - ((x - mean) * root * observed) ** 2 / 2
-        if self.censored:
-            cells = censoring.symbolic(cells, *self.observed.bounds(x, pt), mean, root, observed)
-        return (cells * observed).sum(axis=1)[:, None] + pt.zeros(self.k)
+        return self._symbolic_cells(x, observed, mean, precision)[:, None] + pt.zeros(self.k)

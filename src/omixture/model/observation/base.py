@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from omixture.data.blocks import Block
+from omixture.data.covariates import Covariates
 from omixture.data.designs import Design, as_dense
 from omixture.families import Family
-from omixture.families.base import Values
+from omixture.families.base import Values, column_moments
+from omixture.numerics.adjusting import effects
 from omixture.numerics.components import standardised
 
 
@@ -25,6 +27,9 @@ class Observation:
     family: Family
     block: Block
     samples: pd.Index
+    #: Any covariates of the `samples`, and the prior size of each column's effect, in standard deviations.
+    covariates: Covariates | None = None
+    effect_scale: Any = 1.0
 
     @property
     def name(self) -> str:
@@ -66,13 +71,78 @@ class Observation:
         """Censor simulated working values as the data were."""
         return cells
 
-    def embedded(self) -> np.ndarray:
-        """Return centred columns with a mean variance of one, in which distances guide the search for a start."""
-        return standardised(self.family.embed(self.working, self.ids))
+    def columns(self) -> np.ndarray:
+        """Return the rows as real numbers, NaN where missing."""
+        return self.family.embed(self.working, self.ids)
+
+    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
+        """Return centred columns with a mean variance of one, in which distances guide the search for a start.
+
+        They are `adjusted`, given any labels of the rows.
+        """
+        return standardised(self.adjusted(self.columns(), labels))
 
     def described(self) -> list[str]:
         """Say how the working values differ from the data, in phrases."""
-        return []
+        return [f"effects of {', '.join(t.name for t in self.covariates.terms)}"] if self.covariates else []
+
+    # Covariates
+
+    @property
+    def effect_root(self) -> np.ndarray:
+        """What turns the slopes of the `regressors` into effects in the covariates' own units."""
+        return self.covariates.root * self.effect_scale if self.covariates else np.zeros((0, 0))
+
+    @cached_property
+    def every_regressor(self) -> np.ndarray:
+        """Every sample's covariates, on the scale at which their slopes are independent and standard."""
+        return (
+            self.covariates.values @ self.effect_root if self.covariates else np.zeros((len(self.samples), 0))
+        )
+
+    @cached_property
+    def regressors(self) -> np.ndarray:
+        """The same for the rows."""
+        return self.every_regressor[self.block.rows]
+
+    def with_regressors(self, scores: np.ndarray) -> np.ndarray:
+        """Put the `regressors` before other columns."""
+        return np.hstack([self.regressors, scores]) if self.covariates else scores
+
+    def adjusted(self, columns: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+        """Take the covariates' least-squares effects out of columns, within any clusters of the rows."""
+        return (
+            columns - self.regressors @ effects(columns, self.regressors, labels)
+            if self.covariates
+            else columns
+        )
+
+    def shifts_along(self, scores: np.ndarray) -> Any:
+        """Return how far the covariates move each row along the axes of these `adjusted` scores."""
+        if not (self.covariates and scores.size):
+            return 0.0
+        slopes = effects(columns := self.columns(), self.regressors)
+        counts, means, variances = column_moments(adjusted := columns - self.regressors @ slopes)
+        loadings = np.nan_to_num(adjusted - means).T @ scores / counts.clip(1)[:, None]
+        spread = np.sqrt(_floored(variances, slopes))[:, None]
+        return self.regressors @ np.linalg.lstsq(loadings / spread, slopes.T / spread)[0].T
+
+    def with_effect_scale(self, labels: np.ndarray) -> Self:
+        """Widen the prior of any covariate whose effects are larger than the spread within clusters."""
+        if not self.covariates:
+            return self
+        regressors, own = (
+            self.covariates.values[self.block.rows] @ self.covariates.root,
+            labels[self.block.rows],
+        )
+        slopes = effects(columns := self.columns(), regressors, own)
+        residuals = pd.DataFrame(columns - regressors @ slopes)
+        variances = (residuals - residuals.groupby(own).transform("mean")).var().fillna(0).to_numpy()
+        ratios = slopes**2 / _floored(variances, slopes)
+        scales = [np.full(len(own), max(own.mean(), 1.0) ** 0.5) for own in self.covariates.by_term(ratios)]
+        return replace(self, effect_scale=np.concatenate(scales))
+
+    # The data as the engines read them
 
     @property
     def log_jacobian(self) -> np.ndarray:
@@ -100,8 +170,13 @@ class Observation:
     @cached_property
     def design(self) -> Design:
         """The sufficient statistics of the working values."""
-        design = self.family.encode(self.working, self.ids)
-        return replace(design, log_base=design.log_base + self.log_jacobian)
+        values, log_jacobian = self._converted()
+        design = self.family.encode(replace(self.block, values=values), self.ids)
+        return replace(design, log_base=design.log_base + log_jacobian)
+
+    def _converted(self) -> tuple[Any, np.ndarray]:
+        """Return the `working` values and the `log_jacobian`, which may be found together."""
+        return self.working.values, self.log_jacobian
 
     def at(self, values: Values) -> Design:
         """Return the design at a chain's values. Samplers ask here, so working values may depend on them."""
@@ -129,3 +204,8 @@ class Observation:
         """Return what a PyTensor graph reads: `cells` with zeros where missing, the mask, exposures and Jacobians."""
         cells, log_jacobian = self.cells(), self.for_every_sample(self.log_jacobian, 0.0)
         return np.nan_to_num(cells), as_dense(~np.isnan(cells)), self.exposure, log_jacobian
+
+
+def _floored(variances: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Keep a feature that the covariates explain exactly from outweighing all the others."""
+    return variances + np.mean(slopes**2, axis=0) / 1000 + 1e-300

@@ -103,11 +103,15 @@ class Thresholded(NormalScale):
         return self.normal.encode(replace(self.block, values=self._stand_ins()), self.ids)
 
     @override
-    def embedded(self) -> np.ndarray:
+    def columns(self) -> np.ndarray:
+        return super().columns() if self.family.thresholds is None else self._stand_ins()
+
+    @override
+    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
         if self.family.thresholds is None:
-            return super().embedded()
+            return super().embedded(labels)
         # One scale for all, since standardising each feature would magnify the rarest.
-        values = np.nan_to_num(self._stand_ins())
+        values = np.nan_to_num(self.adjusted(self.columns(), labels))
         values -= values.mean(axis=0)
         return values / max(np.sqrt(np.mean(values**2)), 1e-300)
 
@@ -115,7 +119,8 @@ class Thresholded(NormalScale):
     def directions(self) -> int:
         """How many components stand above noise. On the one scale of `embedded`, every common feature would."""
         cells = as_dense(self.working.values)
-        columns = standardised(cells[:, _common(self._counts(cells), max(FEWEST_CASES, len(cells) // 50))])
+        common = _common(self._counts(cells), max(FEWEST_CASES, len(cells) // 50))
+        columns = standardised(self.adjusted(cells[:, common]))
         return (
             count_directions(principal_components(columns, 2 * MAX_FACTORS)[1], *columns.shape)
             if columns.size
@@ -163,20 +168,24 @@ class Thresholded(NormalScale):
             given.needs_partition and not given.textbook and WIDE <= self.n_features <= MOST_CENSORED / size
         )
         factors = 0 if given.needs_partition else given.factors
-        if counted or factors:
+        if counted or factors or self.covariates:
             counts = plain._counts(cells := as_dense(plain.working.values))
         if counted:
             # A burden that differs between samples is a factor too, even if every feature is rare.
+            cells = self.adjusted(cells, own)
             factors = max(count_factors(cells[:, _common(counts)], own), int(rows_differ(cells, own)))
-        if not factors:
+        if not (factors or self.covariates):
             return replace(self, family=replace(plain.family, factors=0))
         smoothed = np.cumsum(counts + 0.5 * np.transpose(getattr(plain.family, "allowed", True)), axis=0)
         thresholds = ndtri(np.vstack([np.zeros(self.n_features), smoothed / smoothed[-1]]))
-        return self._with_factors(replace(plain.family, factors=factors, thresholds=thresholds), k)[0]
+        family = replace(plain.family, factors=factors, thresholds=thresholds)
+        return self._with_factors(family, k)[0] if factors else replace(self, family=family)
 
     @override
     def described(self) -> list[str]:
-        return ["a latent Normal value behind each level"] * self.family.robust
+        return super().described() + ["a latent Normal value behind each level"] * (
+            self.family.thresholds is not None
+        )
 
 
 def _common(counts: np.ndarray, cases: int = FEWEST_CASES) -> np.ndarray:

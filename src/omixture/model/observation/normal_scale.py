@@ -28,6 +28,13 @@ class NormalScale(Observation, ABC):
     """A block that factors can describe. Members that take `xp` run on NumPy or on PyTensor."""
 
     family: Any
+    #: The dimension of the Normal values.
+    normal_dim = "feature"
+
+    @property
+    def normal_names(self) -> np.ndarray:
+        """The labels of `normal_dim`."""
+        return np.array(self.block.schema.features, dtype=object)
 
     @property
     @abstractmethod

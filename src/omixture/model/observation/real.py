@@ -67,6 +67,7 @@ class Real(NormalScale):
             )
         return self._rescaled(np.clip(values, lowest, highest))[0] + past.clip(-1, 1) * self.family.widths
 
+    @override
     def _converted(self) -> tuple[Any, np.ndarray]:
         """Return the working values, and each row's log dy/dx. Sparse values stay so if zeros do."""
         x, family, zero = self.measured, self.family, np.zeros((1, self.n_features))
@@ -92,13 +93,6 @@ class Real(NormalScale):
     @override
     def log_jacobian(self) -> np.ndarray:
         return self._converted()[1]
-
-    @cached_property
-    @override
-    def design(self) -> Design:
-        values, log_jacobian = self._converted()
-        design = self.family.encode(replace(self.block, values=values), self.ids)
-        return replace(design, log_base=design.log_base + log_jacobian)
 
     @override
     def in_units(self, cells: Any, xp: Any = np) -> Any:
@@ -152,8 +146,8 @@ class Real(NormalScale):
         return replace(self.design, log_base=self.design.log_base + units)
 
     @override
-    def embedded(self) -> np.ndarray:
-        columns = super().embedded()
+    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
+        columns = super().embedded(labels)
         return (
             stressing_gaps(columns) if self.n_features <= WIDE and self.family.widths is not None else columns
         )
@@ -194,12 +188,12 @@ class Real(NormalScale):
     def resolved(self, labels: np.ndarray, k: int, size: int) -> Self:
         given, own = self.family, labels[self.block.rows]
         scaled = replace(self, family=self._with_scale(size))
-        family = scaled.family.resolve(scaled.working, self.ids, own)
+        family = scaled._resolved_family(own)
         rescaled = family.bends is not None or family.limits is not None
         if not rescaled and not family.tails:
             return replace(self, family=family)
         if given.tails == "auto" and not (family.factors or rescaled or scales.has_wild_values(family.knees)):
-            values = scaled.cells()[self.block.rows]
+            values = self.adjusted(scaled.columns(), own)
             if not rows_differ(np.where(np.isnan(values), np.nan, standardised(values, own) ** 2), own):
                 return replace(self, family=replace(given, tails=False)).resolved(labels, k, size)
         degrees = given.degrees if family.tails else np.inf
@@ -214,6 +208,14 @@ class Real(NormalScale):
         # Only its prior holds the samples' average noise scale at one, so this prior must not pull the other way.
         rate = (family.shape + 0.5) * noise * family.scale**2
         return replace(resolved, family=replace(resolved.family, rate=rate))
+
+    def _resolved_family(self, labels: np.ndarray) -> Normal:
+        """Scale the priors and count the factors on what the covariates leave."""
+        if not self.covariates:
+            return self.family.resolve(self.working, self.ids, labels)
+        adjusted = replace(self.block, values=self.adjusted(self.columns(), labels))
+        family = self.family.resolve(adjusted, self.ids, labels)
+        return replace(family, centre=family.centre_for(self.block, family.centre))
 
     def _with_scale(self, size: int) -> Normal:
         """Settle the family's limits, transform and tails, unless an earlier fit has."""
@@ -247,7 +249,7 @@ class Real(NormalScale):
 
     @override
     def described(self) -> list[str]:
-        family, found = self.family, []
+        family, found = self.family, super().described()
         if family.bends is not None:
             logit = np.isfinite(family.bends[2])
             for name, used in (("log", np.isfinite(family.bends[0]) & ~logit), ("logit", logit)):

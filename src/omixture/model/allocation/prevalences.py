@@ -1,0 +1,83 @@
+"""Prevalences that are the same for every sample."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, override
+
+import numpy as np
+
+from omixture.families.base import Values
+from omixture.families.links import LogSimplex
+from omixture.model.allocation.part import Part
+from omixture.model.component import Unknown
+from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.random import draw_log_gamma, normalise
+from omixture.numerics.special import digamma, gammaln
+
+
+class Dirichlet(NamedTuple):
+    """q(pi), with its E log pi."""
+
+    concentration: np.ndarray
+    log_pi: np.ndarray
+    kl: float
+
+
+def log_beta(concentration: np.ndarray) -> float:
+    """Return the log of a Dirichlet's normalising constant."""
+    return gammaln(concentration).sum() - gammaln(concentration.sum(keepdims=True))[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Prevalences(Part):
+    """pi ~ Dirichlet(alpha), and P(z_i = c | pi) = pi_c. A chain's values hold ``alpha`` if that has a hyperprior."""
+
+    alpha: np.ndarray
+
+    @property
+    @override
+    def unknowns(self) -> dict[str, Unknown]:
+        return {"log_pi": Unknown(("cluster",), LogSimplex())}
+
+    def concentration(self, labels: np.ndarray, values: Values) -> np.ndarray:
+        """Return alpha + counts."""
+        return _concentration(values.get("alpha", self.alpha), labels)
+
+    @override
+    def draw(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
+        """Draw pi | z ~ Dirichlet(alpha + counts)."""
+        return {"log_pi": _draw(boxed(rng), values.get("alpha", self.alpha), labels)}
+
+    @override
+    def update(self, membership: np.ndarray, previous: Any) -> Dirichlet:
+        counts = np.ones(len(membership)) @ membership
+        concentration = self.alpha + counts
+        log_pi = digamma(concentration) - digamma(concentration.sum(keepdims=True))
+        return Dirichlet(
+            concentration, log_pi, counts @ log_pi - log_beta(concentration) + log_beta(self.alpha)
+        )
+
+    @override
+    def expected(self, q: Dirichlet) -> np.ndarray:
+        return q.log_pi
+
+    @override
+    def sample(self, rng: np.random.Generator, q: Dirichlet) -> Values:
+        return Prevalences(q.concentration).draw(rng, np.zeros(0, np.intp), {})
+
+
+@kernel
+def _concentration(alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(alpha))
+    for label in labels:
+        counts[label] += 1
+    return alpha + counts
+
+
+@kernel
+def _draw(box: Any, alpha: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return log pi as log Gamma variates less the log of their sum, so that no prevalence underflows."""
+    log_pi = _concentration(alpha, labels)
+    for c in range(len(log_pi)):
+        log_pi[c] = draw_log_gamma(box[0], log_pi[c])
+    log_total = normalise(log_pi.copy().reshape(1, len(log_pi)))[0]
+    return log_pi - log_total
