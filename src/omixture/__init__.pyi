@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import verify as verify
 from .data.simulate import simulate as simulate
+from .data.survival import Survival as Survival
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import FitError as FitError
 from .errors import InputError as InputError

@@ -16,16 +16,19 @@ from omixture.io.files import FilePath, check_writable
 from omixture.io.writing import write_back
 from omixture.numerics.threads import using
 from omixture.report.tables import write_clusters
-from omixture.results import markers, outliers, partition, prediction, separation, storage
+from omixture.results import markers, partition, prediction, storage
 from omixture.results.annotations import Annotations, annotate
-from omixture.results.checks import Checks, check
+from omixture.results.checks import Checks
 from omixture.results.comparison import Comparison, compare
-from omixture.results.contributions import Contributions, contributions
+from omixture.results.contributions import Contributions
 from omixture.results.diagnostics import DISTRUST, Diagnosis, diagnose
 from omixture.results.draws import Draws
+from omixture.results.findings import Findings
 from omixture.results.imputation import Imputation, impute
+from omixture.results.naming import cluster_names
 from omixture.results.partition import CredibleBall
 from omixture.results.predictive import predictive
+from omixture.results.scores import scores
 from omixture.results.stability import Stability, stability
 
 if TYPE_CHECKING:
@@ -41,6 +44,7 @@ class Fit:
 
     def __init__(self, draws: Draws) -> None:
         self.draws = draws
+        self._findings = Findings(draws)
         self._stabilities: dict[tuple, Stability] = {}
 
     @property
@@ -75,7 +79,7 @@ class Fit:
     @property
     def labels(self) -> pd.Series:
         """Each sample's most probable cluster."""
-        return pd.Series(self.draws.labels, self._samples, name="cluster")
+        return pd.Series(cluster_names(self.draws)[self.draws.labels], self._samples, name="cluster")
 
     @property
     def probabilities(self) -> pd.DataFrame:
@@ -92,7 +96,9 @@ class Fit:
         """Samples x modes: the labels in each mode that a chain found. `diagnose` lists each one's chains."""
         membership = self.idata["membership"].to_dataset()
         labels = membership["probability"].groupby(membership["mode"]).mean().to_numpy().argmax(axis=2)
-        return pd.DataFrame(labels.T, self._samples).rename_axis(columns="mode")
+        return pd.DataFrame(cluster_names(self.draws).to_numpy()[labels.T], self._samples).rename_axis(
+            columns="mode"
+        )
 
     @property
     def elbo(self) -> pd.Series | None:
@@ -107,27 +113,16 @@ class Fit:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return replace(diagnose(self.draws), _find_cautions=self._cautions)
+        return replace(diagnose(self.draws), _find_cautions=self._findings.cautions)
 
-    @using(1)
-    def _cautions(self) -> list[str]:
-        clusters = separation.doubts(self.draws) + outliers.described(self._unexplained)
-        return clusters + self.contributions().cautions + self.check().problems
-
-    @using(1)
     def diagnose(self) -> Diagnosis:
         """Say whether the computation, the clusters and the model can be trusted. The result prints well."""
         return self._diagnosis
 
-    @cached_property
-    @using(1)
-    def _unexplained(self) -> pd.DataFrame:
-        return outliers.unexplained(self.draws, self.draws.joint, self.draws.labels)
-
     @property
     def outliers(self) -> pd.Series:
         """Whether each sample has a block that no cluster explains. It keeps the nearest cluster's label."""
-        return self._unexplained.any(axis=1).rename("outlier")
+        return self._findings.unexplained.any(axis=1).rename("outlier")
 
     @using(1)
     def stability(self, resamples: int = 20, share: float = 0.8, client: Any = None) -> Stability:
@@ -207,22 +202,25 @@ class Fit:
         return markers.relevance(self.draws)
 
     @cached_property
-    def _contributions(self) -> Contributions:
-        return contributions(self.draws)
-
     @using(1)
+    def _scores(self) -> pd.DataFrame:
+        return scores(self.draws)
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Samples x components: up to ten principal components of all blocks, found without the labels.
+
+        ``attrs["explained"]`` holds each one's share of the variance. A sample with no data has NaN.
+        """
+        return self._scores.copy()
+
     def contributions(self) -> Contributions:
         """Say what each block adds, and whether one decides the labels or follows another partition."""
-        return self._contributions
+        return self._findings.contributions
 
-    @cached_property
-    def _checks(self) -> Checks:
-        return check(self.draws)
-
-    @using(1)
     def check(self) -> Checks:
         """Compare the data with simulations from the fit, and test missingness against the clusters."""
-        return self._checks
+        return self._findings.checks
 
     @using(1)
     def predictive(self, draws: int | None = None) -> xr.DataTree:
@@ -263,9 +261,19 @@ class Fit:
         joint = self.draws.joint if new is None else prediction.on_new_samples(self.draws, new, exposure)[0]
         return impute(self.draws, joint, _probability(prob))
 
-    def annotate(self, annotations: Any) -> Annotations:
-        """Cross-tabulate and test annotations against the labels: a DataFrame or Series by ID, or a file."""
-        return annotate(self.draws, annotations)
+    @using(1)
+    def annotate(self, annotations: Any = None, survival: Any = None) -> Annotations:
+        """Cross-tabulate and test annotations against the labels.
+
+        Parameters
+        ----------
+        annotations
+            A DataFrame or Series by sample ID, or a file.
+        survival
+            The names of two of its columns, ``(time, event)``, or a `Survival`. It adds the row ``"survival"``
+            to the result's ``tests``, and hazard ratios and curves as its ``survival``.
+        """
+        return annotate(self.draws, annotations, survival)
 
     @using(1)
     def compare(self, other: Fit) -> Comparison:
@@ -279,16 +287,20 @@ class Fit:
         """The plots, as in ``fit.plot.heatmap()``. Each returns a Matplotlib figure."""
         from omixture.report.plots import Plots
 
-        return Plots(self.draws, self.contributions, self.stability)
+        return Plots(self.draws, self.contributions, self.stability, lambda: self.scores)
 
     @using(1)
-    def report(self, path: FilePath, annotations: Any = None, *, overwrite: bool = False) -> None:
-        """Write one HTML page that opens offline, with any `annotations` as for `annotate`."""
+    def report(
+        self, path: FilePath, annotations: Any = None, *, survival: Any = None, overwrite: bool = False
+    ) -> None:
+        """Write one HTML page that opens offline, with any `annotations` and `survival` as for `annotate`."""
         from omixture.report.page import write_page
 
         check_writable(path, overwrite)
-        annotated = None if annotations is None else self.annotate(annotations)
-        write_page(self.plot, self.diagnose(), self.check(), self._unexplained, annotated, path, overwrite)
+        annotated = None if annotations is None and survival is None else self.annotate(annotations, survival)
+        write_page(
+            self.plot, self.diagnose(), self.check(), self._findings.unexplained, annotated, path, overwrite
+        )
 
     def to_csv(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write each sample's ID, cluster and probabilities, and whether it is an outlier."""
@@ -303,7 +315,7 @@ class Fit:
         storage.save(self.draws, path, overwrite)
 
     def __repr__(self) -> str:
-        sizes = self.labels.value_counts().reindex(range(self.k), fill_value=0)
+        sizes = self.labels.value_counts().reindex(cluster_names(self.draws), fill_value=0)
         kind = "approximate probabilities" if self.approximate else "posterior probabilities"
         kind += "" if self.complete else " (incomplete)"
         title = f"Fit of {self.k} clusters to {len(self._samples):,} samples by {self.method}, with {kind}"

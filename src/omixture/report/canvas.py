@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from omixture.results.draws import Draws
 from omixture.results.parts import pick
 
 WIDTH = 9.0
+#: The share of a strip's width that one character of a name needs.
+CHARACTER = 0.015
 #: How `imshow` draws a table.
 CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
 MISSING = "#8c8c8c"
@@ -78,13 +81,14 @@ def samples_label(draws: Draws, shown: int) -> str:
     return f"{f'A random {shown:,} of ' * (shown < n)}{n:,} samples, by cluster"
 
 
-def cluster_strip(ax: Axes, labels: np.ndarray) -> None:
-    """Draw a band of colour for each run of sorted labels, with its number."""
+def cluster_strip(ax: Axes, labels: np.ndarray, names: Iterable[object]) -> None:
+    """Draw a band of colour for each run of sorted labels, with as much of its cluster's name as fits."""
     clusters, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     ax.bar(starts, 1, sizes, align="edge", color=colours(clusters))
-    wide = sizes >= np.where(clusters < 10, 0.015, 0.03) * len(labels)
+    room, spelt = (sizes / (CHARACTER * len(labels))).astype(int), np.array(list(map(str, names)))[clusters]
+    wide = room >= np.minimum(np.char.str_len(spelt), 4)
     ax.set(xlim=(0, len(labels)), ylim=(0, 1), yticks=[])
-    ax.set_xticks((starts + sizes / 2)[wide], map(str, clusters[wide]))
+    ax.set_xticks((starts + sizes / 2)[wide], map(plain, spelt[wide], room[wide]))
     ax.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0, labelsize=8)
     ax.set_frame_on(False)
 

@@ -14,18 +14,24 @@ from markupsafe import Markup, escape
 from omixture.inference.agreement import adjusted_rand
 from omixture.inference.choose_k import explained
 from omixture.io.files import FilePath, replacing
+from omixture.report.curves import survival_figure
 from omixture.report.plots import Plots
+from omixture.report.shading import MOST_COLOURS
+from omixture.results.annotations import Annotations, is_measurement
 from omixture.results.checks import Checks
 from omixture.results.columns import mean_units
 from omixture.results.contributions import SURE
 from omixture.results.diagnostics import Diagnosis
 from omixture.results.draws import Draws
+from omixture.results.naming import cluster_names
 from omixture.results.partition import credible_ball, partition, uncertainty
 
 #: Rows of any list of samples, and markers of each cluster.
 LISTED, MARKERS = 15, 8
 #: Annotations whose tables are shown.
 TABULATED = 12
+#: Annotations that are drawn above the heatmap.
+TRACKS = 4
 
 
 class _Table(NamedTuple):
@@ -41,7 +47,7 @@ def write_page(
     diagnosis: Diagnosis,
     checks: Checks,
     unexplained: pd.DataFrame,
-    annotations: Any,
+    annotations: Annotations | None,
     path: FilePath,
     overwrite: bool,
 ) -> None:
@@ -72,12 +78,15 @@ def write_page(
         markers=markers.set_index("cluster").drop(columns=[] if markers["level"].any() else "level"),
         contributions=plots.by_block(),
         checks=checks,
-        outliers=unexplained.assign(**{"nearest cluster": draws.labels})[unexplained.any(axis=1)],
+        outliers=unexplained.assign(**{"nearest cluster": cluster_names(draws)[draws.labels]})[
+            unexplained.any(axis=1)
+        ],
         evidence=_evidence(draws),
         annotations=annotations,
         blocks=_blocks(draws),
         added=_added(draws),
-        images=_images(plots),
+        hazards=_hazards(annotations.survival.clusters) if annotations and annotations.survival else None,
+        images=_images(plots, annotations),
         listed=LISTED,
         tabulated=TABULATED,
     )
@@ -85,14 +94,35 @@ def write_page(
         temporary.write_text(page, encoding="utf-8")
 
 
-def _images(plots: Plots) -> dict[str, str]:
+def _images(plots: Plots, annotations: Annotations | None) -> dict[str, str]:
     draws = plots.draws
-    names = ["heatmap", "similarity", "membership", "elbo" if draws.approximate else "trace"]
+    names = ["samples", "similarity", "membership", "elbo" if draws.approximate else "trace"]
     names += ["markers"] * (not plots.ranked_markers.empty)
     several = len(draws.joint.components) > 1
     names += ["contributions"] * bool(several and plots.by_block().summary["share"].any())
     names += ["evidence"] * ("evidence" in draws.idata.children)
-    return {name: base64.b64encode(getattr(plots, name)().png()).decode() for name in names}
+    figures = {name: getattr(plots, name) for name in names}
+    figures["heatmap"] = lambda: plots.heatmap(
+        annotations=_tracks(annotations.values) if annotations else None
+    )
+    if annotations and (survival := annotations.survival):
+        figures["survival"] = lambda: survival_figure(survival)
+    return {name: base64.b64encode(draw().png()).decode() for name, draw in figures.items()}
+
+
+def _tracks(values: pd.DataFrame) -> pd.DataFrame:
+    """Keep the first few annotations that colours can show."""
+    drawable = (
+        n for n, own in values.items() if own.nunique() <= MOST_COLOURS or is_measurement(own.dropna())
+    )
+    return values[list(islice(drawable, TRACKS))]
+
+
+def _hazards(clusters: pd.DataFrame) -> pd.DataFrame:
+    ends = zip(_column(clusters["lower"]), _column(clusters["upper"]), strict=True)
+    columns = {"median": [text or "not reached" for text in _column(clusters["median"])]}
+    columns["95% interval"] = [f"{lower} to {upper}" if lower else "" for lower, upper in ends]
+    return clusters.drop(columns=["lower", "upper"]).assign(**columns)
 
 
 def _clusters(draws: Draws) -> pd.DataFrame:
@@ -105,7 +135,7 @@ def _clusters(draws: Draws) -> pd.DataFrame:
         "90% interval": [f"{low:.0%} to {high:.0%}" for low, high in zip(lower, upper, strict=True)],
         "members' mean " + "approximate " * draws.approximate + "probability": sureness,
     }
-    return pd.DataFrame(columns, pd.RangeIndex(k, name="cluster"))
+    return pd.DataFrame(columns, range(k)).set_axis(cluster_names(draws))
 
 
 def _evidence(draws: Draws) -> dict[str, Any] | None:
@@ -162,8 +192,10 @@ def _added(draws: Draws) -> pd.DataFrame:
 def _cells(table: pd.DataFrame) -> _Table:
     """Turn a table into text, which the template then escapes."""
     keys = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
-    columns = [column for _, column in table.items()]
-    headings = [str(key.name or "") for key in keys] + [str(c.name).replace("_", " ") for c in columns]
+    columns, named = [column for _, column in table.items()], table.columns.name == "cluster"
+    headings = [str(key.name or "") for key in keys] + [
+        str(c.name) if named else str(c.name).replace("_", " ") for c in columns
+    ]
     text = [list(map(str, key)) for key in keys] + [_column(column) for column in columns]
     numeric = [False] * len(keys) + [pd.api.types.is_any_real_numeric_dtype(column) for column in columns]
     return _Table(headings, list(zip(*text, strict=True)), numeric)

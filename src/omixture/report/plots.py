@@ -1,7 +1,8 @@
 """The plots of a fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,20 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from omixture.data.sample_table import column
+from omixture.data.survival import Survival
 from omixture.errors import InputError, whole_number
 from omixture.numerics.threads import using
-from omixture.report import canvas
+from omixture.report import canvas, shading
 from omixture.report.canvas import Canvas
-from omixture.report.heatmap import SAMPLES, heatmap
+from omixture.report.curves import survival_figure
+from omixture.report.heatmap import SAMPLES, best_markers, heatmap, named_features
+from omixture.report.scatter import scatter
+from omixture.results.annotations import prepared, survival_by_cluster
 from omixture.results.contributions import Contributions
 from omixture.results.draws import Draws
 from omixture.results.markers import markers
+from omixture.results.naming import cluster_names
 from omixture.results.partition import similarity
 from omixture.results.stability import Stability
 
@@ -28,9 +35,14 @@ class Plots:
     """``fit.plot``. Each method returns a new Matplotlib figure, which pyplot does not hold."""
 
     def __init__(
-        self, draws: Draws, by_block: Callable[[], Contributions], stability: Callable[[], Stability]
+        self,
+        draws: Draws,
+        by_block: Callable[[], Contributions],
+        stability: Callable[[], Stability],
+        scores: Callable[[], pd.DataFrame],
     ) -> None:
         self.draws, self.by_block, self._stability = draws, by_block, stability
+        self.scores, self._names = scores, cluster_names(draws)
         self._probability = "Approximate probability" if draws.approximate else "Probability"
 
     @cached_property
@@ -46,11 +58,88 @@ class Plots:
         # With many samples, a block with next to nothing to say still has intervals that exclude zero.
         table = table[table["size"] <= table.groupby("cluster")["size"].transform("min") / 5]
         table = table.sort_values(["turn", "size"]).groupby("cluster").head(top)
-        return table.sort_values(["cluster", "size"]).drop(columns=["turn", "size"])
+        order = np.lexsort((table["size"], self._names.get_indexer(table["cluster"])))
+        return table.iloc[order].drop(columns=["turn", "size"])
 
-    def heatmap(self, features: int = 12) -> Canvas:
-        """Show up to so many markers of each block in up to 600 samples, with missing data in grey."""
-        return heatmap(self.draws, self.ranked_markers, whole_number(features, "`features`", 1))
+    @using(1)
+    def heatmap(
+        self, features: int | Iterable | Mapping = 12, annotations: Any = None, *, standardise: bool = True
+    ) -> Canvas:
+        """Show features in up to 600 samples, by cluster, with missing data in grey.
+
+        Parameters
+        ----------
+        features
+            How many of each block's best markers to show; or the names of features, which are looked for in
+            every block; or a list of names for each of some blocks.
+        annotations
+            As for `Fit.annotate`. Each column is drawn as a track, with a key.
+        standardise
+            Whether real values are drawn as standard deviations from their feature's mean. If not, they are
+            drawn as they are, on one scale that is centred on zero, which suits log ratios.
+        """
+        if isinstance(features, Iterable):
+            chosen = named_features(self.draws, features)
+        else:
+            chosen = best_markers(self.draws, self.ranked_markers, features)
+        tracks = pd.DataFrame() if annotations is None else self._table(annotations)
+        return heatmap(self.draws, chosen, tracks, standardise)
+
+    def _table(self, annotations: Any) -> pd.DataFrame:
+        return prepared(annotations, None, self.draws.joint.samples)[0]
+
+    def samples(
+        self, color: Any = None, annotations: Any = None, *, components: Sequence[int] = (1, 2)
+    ) -> Canvas:
+        """Show the samples on two components of ``fit.scores``, which are found without the labels.
+
+        Parameters
+        ----------
+        color
+            A Series by sample ID, or the name of a column of `annotations`. By default, the clusters.
+        annotations
+            As for `Fit.annotate`.
+        components
+            The components to draw across and up, counted from 1.
+        """
+        scores, joint = self.scores(), self.draws.joint
+        if np.shape(components) != (2,):
+            raise InputError(f"`components` must be two numbers, such as (1, 2); got {components!r}.")
+        numbers = [whole_number(number, "Each of `components`", 1) for number in components]
+        if max(numbers) > max(scores.shape[1], 2):
+            raise InputError(f"`fit.scores` has {scores.shape[1]} components; got {components!r}.")
+        if color is None and annotations is None:
+            names = list(map(str, self._names))
+            title, shaded = (
+                "Cluster",
+                shading.of_levels(self.draws.labels, names, canvas.colours(np.arange(joint.k))),
+            )
+        else:
+            values = self._one_annotation(color, annotations)
+            title, shaded = str(values.name), shading.of_annotation(values)
+        blocks = np.bincount(np.concatenate([o.block.rows for o in joint.observations]), minlength=joint.n)
+        # Data of one dimension have one component, and are drawn along a line.
+        shown = scores.reindex(columns=[f"PC{number}" for number in numbers], fill_value=0.0)
+        return scatter(shown, shaded, title, blocks == len(joint.observations))
+
+    def _one_annotation(self, color: Any, annotations: Any) -> pd.Series:
+        if isinstance(color, pd.Series):
+            return self._table(color).iloc[:, 0]
+        if annotations is None or color is None:
+            raise InputError(
+                "Give `color` as a Series by sample ID, or as the name of a column of `annotations`."
+            )
+        return column(self._table(annotations), color)
+
+    @using(1)
+    def survival(self, annotations: Any = None, survival: Any = None) -> Canvas:
+        """Show each cluster's Kaplan-Meier curve and numbers at risk. The arguments are as for `Fit.annotate`."""
+        if isinstance(annotations, Survival):
+            annotations, survival = None, annotations
+        if survival is None:
+            raise InputError("Name the time and the event, as in survival=('time', 'event').")
+        _, notes, survival = prepared(annotations, survival, self.draws.joint.samples)
+        return survival_figure(survival_by_cluster(self.draws, survival, notes))
 
     def similarity(self) -> Canvas:
         """Show the probability that each two of up to 600 samples share a cluster."""
@@ -58,7 +147,7 @@ class Plots:
         matrix = similarity(self.draws, self.draws.joint.samples[order]).to_numpy()
         figure = Canvas(5.6, 6.4)
         strip, ax = figure.subplots(2, height_ratios=[1, 30])
-        canvas.cluster_strip(strip, self.draws.labels[order])
+        canvas.cluster_strip(strip, self.draws.labels[order], self._names)
         extent = (0, len(order), len(order), 0)
         image = ax.imshow(matrix, "Blues", vmin=0, vmax=1, extent=extent, **canvas.CELLS)
         ax.set(xticks=[], yticks=[], xlabel=canvas.samples_label(self.draws, len(order)))
@@ -72,7 +161,7 @@ class Plots:
         strips, panels = figure.subplots(2, len(ks), height_ratios=[1, 22], squeeze=False)
         for k, strip, ax in zip(ks, strips, panels, strict=True):
             order = np.lexsort((-found.samples[k], found.labels[k]))
-            canvas.cluster_strip(strip, found.labels[k].to_numpy()[order])
+            canvas.cluster_strip(strip, found.labels[k].to_numpy()[order], range(k))
             matrix, extent = (
                 found.consensus(k).to_numpy()[np.ix_(order, order)],
                 (0, len(order), len(order), 0),
@@ -92,10 +181,10 @@ class Plots:
 
     def membership(self) -> Canvas:
         """Show each sample's probabilities as a stacked bar."""
-        k, figure = self.draws.joint.k, Canvas(3.6)
+        figure = Canvas(3.6)
         ax = self._by_sample(figure.subplots(2, height_ratios=[1, 16]), self.draws.probabilities, 500)
         ax.set_ylabel(self._probability)
-        canvas.legend(figure, [str(c) for c in range(k)], "Cluster")
+        canvas.legend(figure, list(map(canvas.plain, self._names)), "Cluster")
         return figure
 
     def _by_sample(
@@ -103,7 +192,7 @@ class Plots:
     ) -> Axes:
         (strip, ax), order = axes, canvas.in_cluster_order(self.draws)
         shades = canvas.colours(np.arange(shares.shape[1])) if shades is None else shades
-        canvas.cluster_strip(strip, self.draws.labels[order])
+        canvas.cluster_strip(strip, self.draws.labels[order], self._names)
         averaged = canvas.stacked(ax, shares[order], self.draws.labels[order], bars, shades)
         ax.set_xlabel(canvas.samples_label(self.draws, len(order)) + "; neighbours averaged" * averaged)
         return ax
@@ -133,7 +222,7 @@ class Plots:
         if table.empty:
             raise InputError("No feature tells the clusters apart, so there are no markers to plot.")
         names, shades = pd.Index([model.name for model in self.draws.joint.components]), self._block_colours()
-        groups = table.groupby("cluster")
+        groups = table.groupby("cluster", sort=False)
         columns, longest = min(len(groups), 2 if len(groups) in (2, 4) else 3), groups.size().max()
         rows = -(-len(groups) // columns)
         figure = Canvas(rows * (0.75 + 0.17 * longest) + 0.8)
@@ -147,7 +236,7 @@ class Plots:
             ax.scatter(own["effect"], y, 24, colour, edgecolors="black", linewidths=0.4, zorder=3)
             ax.set_yticks(y, map(canvas.feature_name, own["feature"], own["level"]), fontsize=8)
             ax.set(xlim=(-limit, limit), ylim=(longest - 0.5, -0.5))
-            ax.set_title(f"Cluster {cluster}", fontsize=10)
+            ax.set_title(f"Cluster {canvas.plain(cluster)}", fontsize=10)
         interval = "approximate " * self.draws.approximate + "90% interval"
         label = f"Difference from the other clusters, in standard deviations ({interval})"
         figure.supxlabel(label, fontsize=10)
@@ -171,7 +260,7 @@ class Plots:
         for c in range(pi.shape[2]):
             right.plot(pi[:, :, c].T, linewidth=0.5, alpha=0.6, color=canvas.colours(c))
         right.set(xlabel="Draw", ylabel="Prevalence, in every chain")
-        canvas.legend(figure, [str(c) for c in range(pi.shape[2])], "Cluster")
+        canvas.legend(figure, list(map(canvas.plain, self._names)), "Cluster")
         return figure
 
     def elbo(self) -> Canvas:

@@ -12,6 +12,7 @@ from omixture.model.profiles import Conditional, Profiles
 from omixture.model.selection import Selection
 from omixture.results.columns import as_columns, column_keys, column_names, mean_units
 from omixture.results.draws import Draws
+from omixture.results.naming import cluster_names
 from omixture.results.parts import affordable_rows, alone, chunks, pick
 
 #: A block's intervals use as many draws as hold this many values, but at least `FEWEST_DRAWS`.
@@ -43,6 +44,7 @@ def _block_markers(draws: Draws, b: int, occupied: np.ndarray, top: int | None, 
     names["feature"], names["level"] = column_names(model)
     # On the data's own scale, a skewed feature would make a rise look larger than a fall.
     working, spread, tables = model.to_working(means), _spread(draws, b), []
+    clusters = cluster_names(draws)
     for c in occupied:
         weights = prevalence * (np.arange(component.k) != c)
         weights /= weights.sum(axis=1, keepdims=True)
@@ -55,7 +57,7 @@ def _block_markers(draws: Draws, b: int, occupied: np.ndarray, top: int | None, 
         )
         (lower, upper), (least, most) = np.quantile(drawn, ends, axis=0), np.quantile(effects, ends, axis=0)
         columns: dict[str, Any] = {
-            "cluster": c,
+            "cluster": clusters[c],
             "mean": mean,
             "others": mean - difference,
             "difference": difference,

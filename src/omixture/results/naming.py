@@ -1,0 +1,15 @@
+"""Clusters by the names that the fit's tables give them."""
+
+import pandas as pd
+
+from omixture.results.draws import Draws
+
+
+def cluster_names(draws: Draws) -> pd.Index:
+    """Return each cluster's name, by position."""
+    return draws.by_cluster(draws.probabilities).columns.rename("cluster")
+
+
+def named_labels(draws: Draws) -> pd.Categorical:
+    """Return each sample's most probable cluster. The codes are the clusters' positions."""
+    return pd.Categorical.from_codes(draws.labels, cluster_names(draws))
