@@ -13,6 +13,7 @@ from omixture.errors import InputError
 from omixture.families.base import Values, checked
 from omixture.inference import gibbs
 from omixture.model.allocation import Allocation
+from omixture.model.allocation.prevalences import Prevalences
 from omixture.model.component import BlockComponent
 from omixture.model.joint import Joint
 from omixture.model.names import coordinates, full_dims
@@ -96,7 +97,7 @@ def prevalence_conditional(model: Mixture, labels: Any) -> pd.Series:
         Each sample's cluster, from 0 to k - 1: in the model's order, or a Series by ID.
     """
     joint = fixed_priors(model).joint
-    concentration = _plain_prevalences(joint).concentration(_labels(joint, labels), {})
+    concentration = without_predictors(joint).concentration(_labels(joint, labels), {})
     return pd.Series(concentration, pd.RangeIndex(joint.k, name="cluster"), name="concentration")
 
 
@@ -150,8 +151,17 @@ def loaded_joint(model: Mixture) -> Joint:
     return fixed_priors(model).joint.take(np.arange(model.joint.n))
 
 
+def without_predictors(joint: Joint) -> Prevalences:
+    """Return prevalences that have a Dirichlet conditional, or refuse."""
+    if not isinstance(prevalences := joint.allocation.prevalences, Prevalences):
+        raise InputError("With covariates or predictors, the prevalences have no conjugate conditional.")
+    return prevalences
+
+
 def without_factors(block: BlockComponent, reason: str) -> Profiles:
     """Return a block whose features are independent given the label, or refuse."""
+    if block.observed.covariates:
+        raise InputError(f"Block {block.name!r} has covariates, whose effects {reason}.")
     if not isinstance(block, Profiles):
         family = type(block.family).__name__
         raise InputError(f"Block {block.name!r} has factors, which {reason}. Use om.{family}(factors=0).")

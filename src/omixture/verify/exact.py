@@ -13,7 +13,7 @@ from scipy.special import gammaln, logit, logsumexp, roots_sh_legendre, softmax
 
 from omixture.errors import InputError
 from omixture.model.profiles import Profiles
-from omixture.verify.conditionals import loaded_joint, without_factors
+from omixture.verify.conditionals import loaded_joint, without_factors, without_predictors
 
 if TYPE_CHECKING:
     from omixture.mixture import Mixture
@@ -70,8 +70,8 @@ def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None 
     Parameters
     ----------
     model
-        A mixture of conjugate families without factors, with or without feature selection and
-        weights. It may have at most 200,000 labellings (k to the power n) and 50 features.
+        A mixture of conjugate families without factors, with or without feature selection, weights
+        and known labels. It may have at most 200,000 labellings (k to the power n) and 50 features.
     added
         The log of a further factor of the posterior, as a function of one labelling.
 
@@ -97,13 +97,18 @@ def exact_posterior(model: Mixture, added: Callable[[np.ndarray], float] | None 
                 "cannot be integrated out exactly. Compare with a fit instead."
             )
 
+    if joint.allocation.study.outcome:
+        raise InputError("An outcome's hazards cannot be integrated out exactly. Compare with a fit instead.")
+
     labels = np.array(list(product(range(joint.k), repeat=n)))
-    log_joint, alpha = np.empty(len(labels)), joint.allocation.alpha
+    log_joint, alpha = np.empty(len(labels)), without_predictors(joint).alpha
     for start in range(0, len(labels), _CHUNK):
         members = np.eye(joint.k)[labels[start : start + _CHUNK].T]
         log_likelihood = sum(_log_marginal(block, members) for block in blocks)
         log_prior = _log_beta(alpha + members.sum(axis=0)) - _log_beta(alpha)
         log_joint[start : start + _CHUNK] = log_prior + log_likelihood
+    if joint.allocation.ruled_out is not None:
+        log_joint += joint.allocation.ruled_out[np.arange(n), labels].sum(axis=1)
     if added is not None:
         log_joint += [added(labelling) for labelling in labels]
         if not np.isfinite(log_joint.max()):
