@@ -38,9 +38,10 @@ class Design:
     weight: float = 1.0
     #: Whether the working scale draws the tails in. Simulated values would overflow on their way back.
     drawn_in: bool = False
+    covariates: bool = False
 
     def __str__(self):
-        flags = [name for name in ("shared", "select", "complete") if getattr(self, name)]
+        flags = [name for name in ("shared", "select", "complete", "covariates") if getattr(self, name)]
         return "-".join([*self.kinds, *flags, *[f"weight{self.weight}"] * (self.weight != 1)])
 
     @cached_property
@@ -55,6 +56,7 @@ class Design:
                 x[1, 1] = x[4, 2] = np.nan
             tables[kind] = pd.DataFrame(x, [f"s{i:02}" for i in range(40)], ["f", "g", "h"])
         options = {"alpha": ALPHA, "select_features": self.select, "shared_factors": self.shared}
+        options["covariates"] = clinic(rng) if self.covariates else None
         model = om.Mixture(tables, K, families={kind: KINDS[kind][0] for kind in tables}, **options)
         resolved = model._resolve()
         components = [
@@ -64,6 +66,7 @@ class Design:
             if not self.drawn_in and isinstance(c.family, om.Normal):
                 c.observed = replace(c.observed, family=replace(c.family, knees=None))
         five = replace(resolved.joint, components=components).take(np.arange(N))
+        five = five.on(replace(five.data, study=replace(five.data.study, predictors=None)))
         model._resolved = resolved._replace(joint=five, pilot=five, rows=np.arange(N))
         return model
 
@@ -90,6 +93,10 @@ class Design:
             within = np.linalg.inv(own["factor_precision"])[:, None]
             own["factor_mean"] = textbook.draw_normal(rng, np.zeros((size, K, 2)), 10 * within)
             own["shared_loadings"] = textbook.draw_normal(rng, np.zeros((size, self.shared, 2)), within)
+            own["regressors"] = np.tile(block.observed.every_regressor, (size, 1, 1))
+            d = own["regressors"].shape[2]
+            own["slopes"] = laws["slopes"](own).rvs((size, P, d), rng)
+            own["score_slopes"] = textbook.draw_normal(rng, np.zeros((size, d, 2)), within)
             drawn[block.name] = own | local_unknowns(rng, block, own, labels, drawn["shared"])
         return drawn
 
@@ -99,6 +106,38 @@ class Design:
             y = cell_law(drawn[block.name]).rvs(random_state=rng)
             data[block.name] = np.where(np.isnan(self.data[block.name]), np.nan, recorded(block.family, y))
         return data
+
+    def on(self, data):
+        return with_values(self.model.joint, data)
+
+    def events(self, drawn, data):
+        """Return functions of the unknowns, and of how well they fit each other and the data, by name."""
+        labels, found = drawn["labels"], {name: drawn[name] for name in ("labels", "pi", "shared")}
+        found["together"] = labels[:, 1:] == labels[:, :-1]
+        for block in self.joint.components:
+            own, rows, x = drawn[block.name], block.observed.block.rows, data[block.name]
+            deviations = (
+                own["scores"]
+                - drawn["shared"] @ own["shared_loadings"]
+                - own["regressors"] @ own["score_slopes"]
+            )[:, rows, None]
+            deviations = deviations - own["factor_mean"][:, None]
+            distances = np.einsum("sica,sab,sicb->sic", deviations, own["factor_precision"], deviations)
+            distance = np.take_along_axis(distances, labels[:, rows, None], axis=2)[..., 0]
+            fit = log_cells(block.family, x, cell_law(own))[:, rows]
+            along = own["scores"][:, rows] @ own["factor_precision"] @ own["shared_loadings"].mT
+            derived = {
+                "distance": np.column_stack([distance, np.log(distance).sum(axis=1)]),
+                "regret": (distance - distances.min(axis=2)).sum(axis=1),
+                "fit": np.column_stack([fit, fit.sum(axis=1)]),
+                "shared and scores": (np.tanh(along) * drawn["shared"][:, rows]).sum(axis=1),
+                "size of the shared factors": (drawn["shared"] ** 2).sum(axis=1),
+                "all noise scales": np.log(own["noise_scale"][:, rows]).sum(axis=1),
+                "data": x[:, 1, 0],
+            }
+            own = own | {name: own[name][:, rows] for name in ("scores", "noise_scale")}
+            found |= {f"{block.name} {name}": value for name, value in (own | derived).items()}
+        return found
 
     def state(self, drawn):
         """Convert one draw to the sampler's form."""
@@ -136,6 +175,7 @@ class Design:
             cells = log_cells(block.family, x, cell_law(own))
             for i in block.observed.block.rows:
                 means = own["factor_mean"] + drawn["shared"][i] @ own["shared_loadings"]
+                means += own["regressors"][i] @ own["score_slopes"]
                 total[i] += cells[i] + [log_scores(own, block.weight, i, mean) for mean in means]
         return total
 
@@ -147,6 +187,7 @@ class Design:
             total += sum(law(own).logpdf(own[name]).sum() for name, law in priors(block).items())
             total += textbook.log_normal(own["factor_mean"], 0, 10 * within).sum()
             total += textbook.log_normal(own["shared_loadings"], 0, within).sum()
+            total += textbook.log_normal(own["score_slopes"], 0, within).sum()
             if isinstance(block.family, om.Normal):
                 total += SCALE.logpdf(own["noise_scale"][block.observed.block.rows]).sum()
             if self.select:
@@ -157,12 +198,23 @@ class Design:
 SCALE = stats.gamma(DEGREES / 2, scale=2 / DEGREES)
 
 
+def clinic(rng):
+    ids = [f"s{i:02}" for i in range(40)]
+    return pd.DataFrame({"batch": np.resize(list("abcab"), 40), "age": rng.normal(50, 10, 40)}, ids)
+
+
+def with_values(joint, data):
+    blocks = {o.name: replace(o.block, values=data[o.name][o.block.rows]) for o in joint.observations}
+    return joint.on(replace(joint.data, blocks=blocks))
+
+
 def priors(block):
     family = block.family if isinstance(block.family, om.Normal) else om.Normal(0.0, 0.25, 2.0, 1.0)
     variance = block.family.factor_variance / P
     return {
         "precision": lambda v: stats.gamma(family.shape, scale=1 / family.rate),
         "offset": lambda v: stats.norm(family.mean, (family.mean_weight * v["precision"]) ** -0.5),
+        "slopes": lambda v: stats.norm(0, v["precision"][..., None] ** -0.5),
         "loadings": lambda v: stats.norm(0, np.sqrt(variance / v["precision"])[..., None]),
         "factor_precision": lambda v: stats.wishart(4 + PRIOR_SAMPLES, np.eye(2) / (1 + PRIOR_SAMPLES)),
     }
@@ -171,6 +223,7 @@ def priors(block):
 def local_unknowns(rng, block, own, labels, shared):
     """Draw each sample's scores and noise scale, given stacks of everything else."""
     mean = np.take_along_axis(own["factor_mean"], labels[..., None], axis=1) + shared @ own["shared_loadings"]
+    mean += own["regressors"] @ own["score_slopes"]
     within = np.linalg.inv(own["factor_precision"])[:, None] / SCALE.rvs((*labels.shape, 1, 1), rng)
     noise = SCALE.rvs(labels.shape, rng) if isinstance(block.family, om.Normal) else np.ones(labels.shape)
     return {"scores": textbook.draw_normal(rng, mean, within), "noise_scale": noise}
@@ -188,7 +241,11 @@ def log_scores(own, weight, i, mean):
 
 
 def cell_law(own):
-    mean = own["offset"][..., None, :] + own["scores"] @ own["loadings"].mT
+    mean = (
+        own["offset"][..., None, :]
+        + own["regressors"] @ own["slopes"].mT
+        + own["scores"] @ own["loadings"].mT
+    )
     return stats.norm(mean, (own["noise_scale"][..., None] * own["precision"][..., None, :]) ** -0.5)
 
 

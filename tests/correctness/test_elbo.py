@@ -61,7 +61,10 @@ def profile_part(example, family, totals, x, membership):
 
 def textbook_elbo(problem, q, membership):
     """Evaluate the definition, at any q(z): unlike the library's formula, it need not be up to date."""
-    total = dirichlet_part(q.concentration, problem.alpha, membership.sum(axis=0)) + entr(membership).sum()
+    total = (
+        dirichlet_part(q.allocation.parts[0].concentration, problem.alpha, membership.sum(axis=0))
+        + entr(membership).sum()
+    )
     total += problem.log_jacobian.sum()
     for block, own in problem.joint.paired(q.blocks):
         example, x, k = problem.examples[block.name], problem.values[block.name], problem.k
@@ -91,9 +94,9 @@ def test_no_coordinate_update_lowers_the_elbo(problem, seed):
     for _ in range(2):
         expectation = cavi.update_labels(joint, q)
         values.append(textbook_elbo(problem, q, expectation.membership))
-        assert expectation.log_normaliser - cavi.divergence(joint, q) == pytest.approx(values[-1], abs=1e-4)
+        assert expectation.log_normaliser - cavi.divergence(q) == pytest.approx(values[-1], abs=1e-4)
         updated = cavi.update_parameters(joint, expectation, q)
-        for q in (q._replace(concentration=updated.concentration), updated):  # noqa: B020
+        for q in (q._replace(allocation=updated.allocation), updated):  # noqa: B020
             values.append(textbook_elbo(problem, q, expectation.membership))
     assert np.diff(values).min() > -1e-4
     assert values[-1] > values[0]
@@ -187,7 +190,10 @@ def test_the_factor_elbo_against_monte_carlo(problem):
         joint.components,
     )
     (q,), r, rows = ascent.q.blocks, ascent.membership, block.observed.block.rows
-    total = dirichlet_part(ascent.q.concentration, problem.alpha, r.sum(axis=0)) + entr(r).sum()
+    total = (
+        dirichlet_part(ascent.q.allocation.parts[0].concentration, problem.alpha, r.sum(axis=0))
+        + entr(r).sum()
+    )
     total += np.full(size, indicator_part(q.inclusion) if problem.select else 0.0)
 
     wishart = stats.wishart(q.clusters.degrees, q.clusters.root.T @ q.clusters.root)
