@@ -67,6 +67,10 @@ class Term(NamedTuple):
             np.linalg.cholesky((np.eye(size) + 1) / 2) if self.levels else np.diag([1 / self.step, 1][:size])
         )
 
+    def codes(self, columns: np.ndarray) -> np.ndarray:
+        """Undo `columns` for a category, giving positions in `levels`."""
+        return np.rint((columns + self.centres) @ np.arange(1, len(self.levels))).astype(np.intp)
+
     def unseen(self, values: pd.Series) -> pd.Series:
         """Return the values that are levels without an effect, and NA in place of the others."""
         text = _text(values)

@@ -14,9 +14,14 @@ def effects(columns: np.ndarray, regressors: np.ndarray, labels: np.ndarray | No
         return np.zeros((0, columns.shape[1]))
     seen = ~np.isnan(columns)
     members = np.ones((len(columns), 1)) if labels is None else labels[:, None] == np.unique(labels)
-    design = np.hstack([regressors, members])
-    centred = np.nan_to_num(columns - np.sum(columns, axis=0, where=seen) / seen.sum(axis=0).clip(1))
+    centred = columns - np.sum(columns, axis=0, where=seen) / seen.sum(axis=0).clip(1)
+    ridge = np.array([COVARIATE_RIDGE] * size + [CLUSTER_RIDGE] * members.shape[1])
+    return least_squares(centred, np.hstack([regressors, members]), ridge).T[:size]
+
+
+def least_squares(columns: np.ndarray, design: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """Return each column's coefficients, over the cells that are not NaN."""
+    seen = ~np.isnan(columns)
     gram = outer_products(design, np.ones(len(design)), pooled=bool(seen.all()))
-    gram = gram if seen.all() else masked_sums(seen.T.astype(float), gram)
-    root = inverse_roots(gram + np.diag([COVARIATE_RIDGE] * size + [CLUSTER_RIDGE] * members.shape[1]))
-    return apply(root.mT, apply(root, centred.T @ design)).T[:size]
+    root = inverse_roots((gram if seen.all() else masked_sums(seen.T.astype(float), gram)) + np.diag(ridge))
+    return apply(root.mT, apply(root, np.nan_to_num(columns).T @ design))

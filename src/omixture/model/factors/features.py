@@ -92,7 +92,7 @@ class RegressedFeatures(BlockComponent):
         return squares + (0 if variances is None else noise @ variances), *others
 
     def residuals(self, values: Values, membership: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows' standardised Normal values less their means, with zero where missing, and their variances.
+        """Return the rows' standardised Normal values less their means, NaN where missing, and their variances.
 
         A censored cell counts as its mean. The samples' own unknowns play no part.
         """
@@ -112,6 +112,13 @@ class RegressedFeatures(BlockComponent):
         return cells - self.observed.with_regressors(own) @ coefficients[:, 1:].T, 1 / precision
 
     # Results
+
+    def explained(self, values: Values) -> float:
+        """Return the share of a feature's variance within clusters that the covariates explain, on average."""
+        variables, regressors = BlockComponent.variables(self, values), self.observed.regressors
+        slopes, covariance = self._slopes(variables), np.atleast_2d(np.cov(regressors.T, ddof=0))
+        variances = np.vecdot(slopes @ covariance, slopes)
+        return float(np.mean(variances / (variances + self._variances(variables, np))))
 
     @property
     @override
