@@ -59,7 +59,7 @@ def path(fit, tmp_path_factory):
 def test_the_page_is_self_contained_and_starts_with_the_answer(fit, path):
     page = Page(path.read_text(encoding="utf-8"))
     assert all(address.startswith(("#", "data:image/png")) for address in page.addresses)
-    assert page.tags.count("img") == 6
+    assert page.tags.count("img") == 7
     order = [
         "3 clusters in 120 samples",
         fit.diagnose().verdict,

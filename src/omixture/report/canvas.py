@@ -19,6 +19,8 @@ WIDTH = 9.0
 CHARACTER = 0.015
 #: How `imshow` draws a table.
 CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+#: Levels' names often differ only in the middle, so a key shortens them less.
+KEY_CHARACTERS = 44
 MISSING = "#8c8c8c"
 #: The strong colours first, then the pale ones. Grey is kept for missing data.
 _COLOURS = np.array(colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2]))

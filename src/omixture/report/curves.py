@@ -61,7 +61,7 @@ def kaplan_meier(figure: FigureBase, time: Any, event: Any, labels: Any, time_na
         label.set_color(canvas.colours(c))
     table.tick_params(left=False, bottom=False, labelbottom=False)
     table.set_title("Number at risk", loc="left", fontsize=9, pad=3)
-    handles = [Patch(color=canvas.colours(c)) for c in shown]
+    handles = [Patch(color=tuple(canvas.colours(c))) for c in shown]
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(shown) // 15}
     ax.legend(handles, names, title="Cluster", frameon=False, fontsize=9, **beside)
     return ax

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
 from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
@@ -23,6 +22,7 @@ from omixture.report.shading import Shading
 from omixture.results.columns import LOG_NORMALISED, as_columns, cell_units, column_keys, column_names
 from omixture.results.draws import Draws, evenly
 from omixture.results.naming import cluster_names
+from omixture.results.parts import alone, pick
 
 #: Each sample shown gets at least a pixel.
 SAMPLES = 600
@@ -32,7 +32,6 @@ INCHES_PER_ROW, INCHES_PER_KEY_LINE = 0.135, 0.19
 NAMED_ROWS = 80
 #: Characters in a line of a key, and the most levels that a block's key lists.
 KEY_WIDTH, MOST_LEVELS = 100, 11
-_ABSENT_PRESENT = to_rgba_array(["#f7f7f7", "#3b2a63"])
 
 
 class _Panel(NamedTuple):
@@ -48,7 +47,7 @@ def best_markers(draws: Draws, markers: pd.DataFrame, most: Any) -> dict[str, np
     """Return, by block, positions in `column_keys`: each cluster's best markers in turn."""
     most, chosen = whole_number(most, "`features`, unless it names them,", 1), {}
     markers = markers.assign(cluster=cluster_names(draws).get_indexer(markers["cluster"]))
-    for observed in draws.joint.observations:
+    for b, observed in enumerate(draws.joint.observations):
         columns, own = (
             pd.MultiIndex.from_arrays(column_names(observed)),
             markers[markers["block"] == observed.name],
@@ -57,8 +56,17 @@ def best_markers(draws: Draws, markers: pd.DataFrame, most: Any) -> dict[str, np
         ranked = ranked.sort_values(["rank", "raised"], ascending=[True, False], kind="stable")
         best = ranked.drop_duplicates(["feature", "level"]).head(most).sort_values(["cluster", "raised"])
         keys = list(zip(best["feature"], best["level"], strict=True))
-        chosen[observed.name] = columns.get_indexer(keys) if keys else evenly(len(columns), most)
+        chosen[observed.name] = columns.get_indexer(keys) if keys else _stand_ins(draws, b, most)
     return chosen
+
+
+def _stand_ins(draws: Draws, b: int, most: int) -> np.ndarray:
+    """Choose columns of a block with no markers: evenly or, since most mutations are rare, the commonest."""
+    observed = draws.joint.observations[b]
+    if observed.block.schema.kind != "bernoulli":
+        return evenly(len(column_keys(observed)[0]), most)
+    (part,) = alone(draws.joint, b).take(pick(draws, observed.block.rows, SAMPLES)).observations
+    return np.argsort(-np.nansum(part.cells(), axis=0), kind="stable")[:most]
 
 
 def named_features(draws: Draws, features: Iterable | Mapping) -> dict[str, np.ndarray]:
@@ -93,7 +101,7 @@ def heatmap(draws: Draws, chosen: dict[str, np.ndarray], tracks: pd.DataFrame, s
     rows = np.sort(order)
     blocks = {observed.name: observed for observed in draws.joint.take(rows).observations}
     panels = [_panel(blocks[name], columns, standardise) for name, columns in chosen.items()]
-    shaded = {canvas.plain(name): shading.of_annotation(values) for name, values in tracks.items()}
+    shaded = shading.of_annotations(tracks)
     keys = {name: _lines(own.key) for name, own in shaded.items()}
     above = [0.16] + [0.16 * len(shaded)] * bool(shaded)
     heights = [INCHES_PER_ROW * np.clip(len(panel.names), 2, NAMED_ROWS) for panel in panels]
@@ -105,7 +113,12 @@ def heatmap(draws: Draws, chosen: dict[str, np.ndarray], tracks: pd.DataFrame, s
     labels, drawn = draws.labels[order], axes[len(above) : len(above) + len(panels)]
     canvas.cluster_strip(axes[0], labels, cluster_names(draws))
     if shaded:
-        _rows(axes[1], np.array([own.colours[order] for own in shaded.values()]), list(shaded), labels)
+        _rows(
+            axes[1],
+            np.array([own.colours[order] for own in shaded.values()]),
+            list(map(canvas.plain, shaded)),
+            labels,
+        )
         axes[1].hlines(np.arange(1, len(shaded)) - 0.5, 0, len(order), "white", linewidth=1.5)
         _keys(axes[-1], keys)
     limit = LIMIT if standardise else _reach([panel.image for panel in panels if not panel.key])
@@ -146,7 +159,7 @@ def _panel(observed: Observation, columns: np.ndarray, standardise: bool) -> _Pa
     values = as_columns(observed, cells[observed.block.rows], columns)
     if discrete:
         codes = observed.for_every_sample(np.nan_to_num(values, nan=-1), -1).astype(int).T
-        return _Panel(title, names, *shading.of_levels(codes, ["no", "yes"], _ABSENT_PRESENT)[:2])
+        return _Panel(title, names, *shading.of_levels(codes, ["no", "yes"], shading.AMOUNT([0.0, 1.0]))[:2])
     if standardise:
         _, mean, variance = column_moments(values)
         values = (values - mean) / np.sqrt(variance)
@@ -171,22 +184,21 @@ def _calls(observed: Observation, features: np.ndarray) -> Shading | None:
         return shading.of_steps(codes, levels, np.arange(-2, 3)) if (values < 0).any() else None
     else:
         return None
-    steps = shading.signed_steps(levels)
-    if steps is None and isinstance(family, Ordinal):
+    if (steps := shading.signed_steps(levels)) is not None:
+        colours, key, _ = shading.of_steps(codes, levels, steps)
+    elif isinstance(family, Ordinal):
         cells = observed.working.values
-        steps = (
-            np.arange(len(levels)) - np.bincount(cells[~np.isnan(cells)].astype(int), minlength=1).argmax()
-        )
-    if steps is None:
+        commonest = int(np.bincount(cells[~np.isnan(cells)].astype(int), minlength=1).argmax())
+        colours, key, _ = shading.of_order(codes, levels, commonest)
+    else:
         return None
-    colours, key, _ = shading.of_steps(codes, levels, steps)
     listed = np.linspace(0, len(key) - 1, min(len(key), MOST_LEVELS)).round()
     return Shading(colours, {name: shade for i, (name, shade) in enumerate(key.items()) if i in listed})
 
 
 def _reach(images: list[np.ndarray]) -> float:
     """Return the end of a scale that is centred on zero and holds nearly all the values."""
-    sizes = np.abs(np.concatenate([image[~np.isnan(image)] for image in images] or [[]]))
+    sizes = np.abs(np.concatenate([image[~np.isnan(image)] for image in images] or [np.zeros(1)]))
     return float(np.quantile(sizes[sizes > 0], 0.99)) if sizes.any() else 1.0
 
 
@@ -203,7 +215,7 @@ def _lines(key: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
     """Break a key into lines that fit the figure."""
     lines, used = list[dict](), KEY_WIDTH
     for name, shade in key.items():
-        if (used := used + (width := len(canvas.plain(name)) + 6)) > KEY_WIDTH:
+        if (used := used + (width := len(canvas.plain(name, canvas.KEY_CHARACTERS)) + 6)) > KEY_WIDTH:
             lines, used = [*lines, {}], width
         lines[-1][name] = shade
     return lines
@@ -211,7 +223,9 @@ def _lines(key: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
 
 def _keys(ax: Axes, keys: dict[str, list[dict[str, np.ndarray]]]) -> None:
     """List each track's name and key."""
-    lines = [(name * (i == 0), line) for name, own in keys.items() for i, line in enumerate(own)]
+    lines = [
+        (canvas.plain(name) * (i == 0), line) for name, own in keys.items() for i, line in enumerate(own)
+    ]
     ax.set(xticks=[], ylim=(len(lines) - 0.5, -0.5), frame_on=False)
     ax.set_yticks(range(len(lines)), [name for name, _ in lines], fontsize=8)
     ax.tick_params(left=False)
@@ -228,7 +242,7 @@ def _key(ax: Axes, key: Mapping[str, Any], **place: Any) -> None:
         "columnspacing": 1,
         "borderaxespad": 0,
     }
-    names = [canvas.plain(name) for name in key]
+    names = [canvas.plain(name, canvas.KEY_CHARACTERS) for name in key]
     ax.add_artist(
         Legend(ax, handles, names, ncols=len(key), frameon=False, fontsize=8, **spacing, **place)
     ).set_clip_on(False)

@@ -54,5 +54,7 @@ def scatter(scores: pd.DataFrame, shaded: Shading, title: str, complete: np.ndar
         figure.colorbar(shaded.scale, ax=ax, label=canvas.plain(title), shrink=0.7)
     if key:
         heading = None if shaded.scale else canvas.plain(title)
-        canvas.legend(figure, [canvas.plain(name) for name in key], heading, list(key.values()))
+        canvas.legend(
+            figure, [canvas.plain(name, canvas.KEY_CHARACTERS) for name in key], heading, list(key.values())
+        )
     return figure

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import CenteredNorm, Normalize, to_rgba
+from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize, to_rgba
 from matplotlib.ticker import MaxNLocator
 
 from omixture.errors import InputError
@@ -16,6 +16,8 @@ from omixture.report import canvas
 from omixture.results.annotations import categories, is_measurement
 
 DIVERGING, SEQUENTIAL = colormaps["RdBu_r"], colormaps["viridis"]
+#: From none to much. It has no red or blue, since what is counted may be a loss or a gain.
+AMOUNT = LinearSegmentedColormap.from_list("amount", ["#f7f7f7", "#3b2a63"])
 #: Unordered levels get their own palette, so that they are not taken for clusters. It has no grey.
 _LEVELS = np.vstack([colormaps["Set2"](range(7)), colormaps["tab20b"](np.r_[0:20:4, 2:20:4, 3:20:4])])
 MOST_COLOURS = len(_LEVELS)
@@ -38,7 +40,7 @@ class Shading(NamedTuple):
 
 
 def signed_steps(levels: Sequence[str]) -> np.ndarray | None:
-    """Return the levels' distances from neutral, if they are copy-number words or numbers of which some are negative."""
+    """Return the levels' distances from neutral, if they are copy-number words or include negative numbers."""
     steps = pd.to_numeric(
         pd.Series([_STEPS.get(level_key(level), level) for level in levels]), errors="coerce"
     )
@@ -59,8 +61,15 @@ def of_steps(codes: np.ndarray, levels: Sequence[str], steps: np.ndarray) -> Sha
     return Shading(colours, {levels[i]: key[levels[i]] for i in np.argsort(steps)})
 
 
-def of_annotation(values: pd.Series) -> Shading:
-    """Colour one annotation: a measurement, signed or ordered levels, or unordered ones."""
+def of_order(codes: np.ndarray, levels: Sequence[str], commonest: int) -> Shading:
+    """Colour ordered levels with no sign. The commonest is neutral, as two copies are, unless it is at an end."""
+    if 0 < commonest < len(levels) - 1:
+        return of_steps(codes, levels, np.arange(len(levels)) - commonest)
+    return of_levels(codes, levels, AMOUNT(np.linspace(0, 1, len(levels))))
+
+
+def of_annotation(values: pd.Series, used: int = 0) -> Shading:
+    """Colour one annotation: a measurement, signed or ordered levels, or unordered ones, after `used` colours."""
     if not values.count():
         raise InputError(
             f"The annotation {values.name!r} has no value for these samples, so it cannot be drawn."
@@ -79,7 +88,16 @@ def of_annotation(values: pd.Series) -> Shading:
             f"The annotation {values.name!r} has {len(levels):,} levels, and colours can tell only {MOST_COLOURS} "
             "apart. Merge some, or leave it out."
         )
-    return of_levels(codes, levels, _LEVELS[: len(levels)])
+    return of_levels(codes, levels, np.roll(_LEVELS, -used, axis=0)[: len(levels)])
+
+
+def of_annotations(table: pd.DataFrame) -> dict[str, Shading]:
+    """Colour each column. Until the palette runs out, no two unordered levels share a colour."""
+    shaded, used = {}, 0
+    for name, values in table.items():
+        shaded[str(name)] = own = of_annotation(values, used)
+        used += sum((shade == _LEVELS).all(axis=1).any() for shade in own.key.values())
+    return shaded
 
 
 def _of_numbers(numbers: np.ndarray) -> Shading:

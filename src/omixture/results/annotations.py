@@ -71,7 +71,8 @@ def annotate(draws: Draws, annotations: Any, survival: Any = None) -> Annotation
             f"Left out as censored times, which need their events: {some(times, 8)}. To test one, name it and its "
             "event, as in survival=(time, event) or --survival time,event."
         )
-    for name, given in table.drop(columns=times).items():
+    table = table.drop(columns=times).rename(columns={"survival": "survival (column)"} if survival else {})
+    for name, given in table.items():
         known = given.notna().to_numpy()
         values, labels = given[known], draws.labels[known]
         levels = values.nunique()
@@ -122,7 +123,7 @@ def prepared(
                 f"{name!r} is infinite for {count(infinite.sum(), 'sample')}, where it counts as missing."
             )
             table[name] = table[name].mask(infinite)
-    return table.rename(columns={"survival": "survival (column)"} if survival else {}), notes, survival
+    return table, notes, survival
 
 
 def survival_by_cluster(draws: Draws, survival: Survival, notes: list[str]) -> SurvivalComparison:

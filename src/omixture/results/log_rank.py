@@ -85,7 +85,7 @@ def log_rank(
         )
         for done in range(0, permutations, batch):
             permuted = rng.permuted(np.tile(groups, (min(batch, permutations - done), 1)), axis=1)
-            reached += np.count_nonzero(tested(permuted)[0] >= statistic * (1 - 1e-9))
+            reached += int(np.sum(tested(permuted)[0] >= statistic * (1 - 1e-9)))
         p_value = (reached + 1) / (permutations + 1)
     return LogRank(float(statistic), int(degrees), float(p_value), permutations, expected, float(strength))
 

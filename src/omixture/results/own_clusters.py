@@ -42,7 +42,7 @@ def own_clusters(draws: Draws, b: int) -> OwnClusters:
     labels = np.unique(compare_k(generator(draws), joint).labels, return_inverse=True)[1]
     shared = draws.labels[rows]
     # A mixture explains correlation or skewness by slicing one cloud, so clusters that touch count as one.
-    groups = gaps.measure(joint.with_k(labels.max() + 1), labels).runs()[labels]
+    groups = gaps.measure(joint.with_k(int(labels.max()) + 1), labels).runs()[labels]
     large = np.bincount(groups) >= FEWEST_MEMBERS
     crossing = crosses(shared, groups, np.outer(large, large) & ~np.eye(len(large), dtype=bool))
     return OwnClusters(rows, labels, adjusted_rand(shared, labels), crossing)
