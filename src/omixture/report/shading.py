@@ -21,6 +21,8 @@ AMOUNT = LinearSegmentedColormap.from_list("amount", ["#f7f7f7", "#3b2a63"])
 #: Unordered levels get their own palette, so that they are not taken for clusters. It has no grey.
 _LEVELS = np.vstack([colormaps["Set2"](range(7)), colormaps["tab20b"](np.r_[0:20:4, 2:20:4, 3:20:4])])
 MOST_COLOURS = len(_LEVELS)
+#: Only the first few are easily told apart, so tracks reuse those before they take the rest.
+_CLEAREST = 7
 _CALLS = {
     -2: ["homdel", "deepdeletion", "deeploss", "homozygousdeletion"],
     -1: ["hetloss", "loss", "del", "deletion", "deleted", "shallowdeletion"],
@@ -88,11 +90,12 @@ def of_annotation(values: pd.Series, used: int = 0) -> Shading:
             f"The annotation {values.name!r} has {len(levels):,} levels, and colours can tell only {MOST_COLOURS} "
             "apart. Merge some, or leave it out."
         )
-    return of_levels(codes, levels, np.roll(_LEVELS, -used, axis=0)[: len(levels)])
+    palette = _LEVELS[: max(len(levels), _CLEAREST)]
+    return of_levels(codes, levels, np.roll(palette, -used, axis=0)[: len(levels)])
 
 
 def of_annotations(table: pd.DataFrame) -> dict[str, Shading]:
-    """Colour each column. Until the palette runs out, no two unordered levels share a colour."""
+    """Colour each column. Each goes on in the palette from where the last one stopped."""
     shaded, used = {}, 0
     for name, values in table.items():
         shaded[str(name)] = own = of_annotation(values, used)
