@@ -37,7 +37,7 @@ class Bernoulli(FactorFamily):
         from the data if there are 50 features or more, and otherwise there are none. With factors, a one
         says that a latent Normal value passed its feature's threshold.
     degrees
-        The degrees of freedom of the factor scores' Student-t distribution. By default 10.
+        The degrees of freedom of the factor scores' Student-t distribution. By default, as for `Normal`.
     """
 
     a: Prior = None

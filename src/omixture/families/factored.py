@@ -8,7 +8,7 @@ from typing import Any, override
 from omixture.errors import InputError
 from omixture.families.base import Family, checked
 
-#: The degrees of freedom of the default model's heavy tails.
+#: The degrees of freedom of the default model's heavy tails, until `inference/tuning.py` has chosen them.
 DEGREES = 10.0
 
 

@@ -52,7 +52,7 @@ class Normal(FactorFamily, RealFamily):
     tails
         Whether to allow for wild values, noisy samples and outlying factor scores.
     degrees
-        The degrees of freedom of those heavy tails. By default 10.
+        The degrees of freedom of those heavy tails. By default they are chosen from 8, 12, 20 and 50.
 
     Notes
     -----

@@ -25,7 +25,7 @@ class Ordinal(FactorFamily, Categorical):
         How many latent factors describe the correlation within a cluster. By default they are counted
         from the data if there are 50 features or more, and otherwise there are none.
     degrees
-        The degrees of freedom of the factor scores' Student-t distribution. By default 10.
+        The degrees of freedom of the factor scores' Student-t distribution. By default, as for `Normal`.
     """
 
     factors: int | Literal["auto"] = "auto"

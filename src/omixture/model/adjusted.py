@@ -16,7 +16,7 @@ from omixture.model.factors.censoring import Completed
 from omixture.model.factors.features import RegressedFeatures
 from omixture.model.factors.integration import Scores
 from omixture.model.factors.regression import Moments
-from omixture.model.sharing import Message, Regressors, Shared
+from omixture.model.sharing import Message, Regressors
 
 if TYPE_CHECKING:
     from omixture.model.scope import Scope
@@ -105,9 +105,7 @@ class AdjustedProfiles(RegressedFeatures, MeanField):
         return self._by_cluster(q.moments)
 
     @override
-    def expect(
-        self, membership: np.ndarray, local: ByCluster | None, shared: Shared
-    ) -> tuple[Statistics, None]:
+    def expect(self, membership: np.ndarray, local: ByCluster | None, shared: Any) -> tuple[Statistics, None]:
         shares, completed = (
             membership[self.observed.block.rows].T,
             local.completed if local else [None] * self.k,

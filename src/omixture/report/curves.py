@@ -11,7 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from omixture.report import canvas
 from omixture.report.canvas import Canvas
-from omixture.results.draws import evenly
+from omixture.results.draws import Draws, evenly
+from omixture.results.effects import survival_curves
+from omixture.results.naming import cluster_names, named_labels
 from omixture.results.survival import SurvivalComparison, at_risk, curve
 
 CURVES_INCHES, INCHES_PER_ROW = 3.6, 0.2
@@ -28,6 +30,21 @@ def survival_figure(found: SurvivalComparison) -> Canvas:
     ax = kaplan_meier(figure, samples["time"], samples["event"], samples["cluster"], found.time_name)
     if found.test.degrees:
         ax.set_title(f"Log-rank {found.p_text}", loc="left", fontsize=10)
+    return figure
+
+
+def outcome_figure(draws: Draws) -> Canvas:
+    """Draw the curves of a fit's own outcome, under those that the model gives. No test of them would be valid."""
+    outcome, fitted = draws.joint.allocation.study.outcome, survival_curves(draws, None, 0.9)["survival"]
+    assert outcome
+    figure = Canvas(CURVES_INCHES + INCHES_PER_ROW * draws.joint.k + 1.2, 7.6)
+    time = np.where(outcome.time + outcome.event > 0, outcome.time, np.nan)
+    ax = kaplan_meier(figure, time, outcome.event, named_labels(draws))
+    for c in np.unique(draws.labels):
+        ax.plot(fitted.loc[cluster_names(draws)[c]], "--", color=canvas.colours(c), linewidth=1)
+    ax.set_title(
+        "Dashed: the model's curves. The outcome helped to form the clusters.", loc="left", fontsize=10
+    )
     return figure
 
 

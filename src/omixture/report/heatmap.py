@@ -100,7 +100,9 @@ def heatmap(draws: Draws, chosen: dict[str, np.ndarray], tracks: pd.DataFrame, s
     order = canvas.in_cluster_order(draws, SAMPLES)
     rows = np.sort(order)
     blocks = {observed.name: observed for observed in draws.joint.take(rows).observations}
-    panels = [_panel(blocks[name], columns, standardise) for name, columns in chosen.items()]
+    panels = [
+        _panel(blocks[name], draws.labels[rows], columns, standardise) for name, columns in chosen.items()
+    ]
     shaded = shading.of_annotations(tracks)
     keys = {name: _lines(own.key) for name, own in shaded.items()}
     above = [0.16] + [0.16 * len(shaded)] * bool(shaded)
@@ -142,7 +144,7 @@ def heatmap(draws: Draws, chosen: dict[str, np.ndarray], tracks: pd.DataFrame, s
     return figure
 
 
-def _panel(observed: Observation, columns: np.ndarray, standardise: bool) -> _Panel:
+def _panel(observed: Observation, labels: np.ndarray, columns: np.ndarray, standardise: bool) -> _Panel:
     title = canvas.plain(observed.name, 30)
     features = pd.unique(column_keys(observed)[0][columns])
     if calls := _calls(observed, features):
@@ -155,8 +157,16 @@ def _panel(observed: Observation, columns: np.ndarray, standardise: bool) -> _Pa
         )
     names = list(map(canvas.feature_name, *keys))
     discrete = observed.block.schema.kind in ("bernoulli", "categorical")
-    cells = observed.cells() if standardise or discrete else observed.shown()
-    values = as_columns(observed, cells[observed.block.rows], columns)
+    cells = (observed.cells() if standardise or discrete or observed.covariates else observed.shown())[
+        observed.block.rows
+    ]
+    if observed.covariates and not discrete:
+        cells = observed.adjusted(cells, labels[observed.block.rows])
+        cells = cells if standardise else observed.in_units(cells)
+        title += (
+            f", adjusted for {canvas.plain(', '.join(term.name for term in observed.covariates.terms), 50)}"
+        )
+    values = as_columns(observed, cells, columns)
     if discrete:
         codes = observed.for_every_sample(np.nan_to_num(values, nan=-1), -1).astype(int).T
         return _Panel(title, names, *shading.of_levels(codes, ["no", "yes"], shading.AMOUNT([0.0, 1.0]))[:2])

@@ -15,6 +15,7 @@ from omixture.inference.agreement import adjusted_rand
 from omixture.inference.choose_k import explained
 from omixture.io.files import FilePath, replacing
 from omixture.report.curves import survival_figure
+from omixture.report.design import design_tables
 from omixture.report.plots import Plots
 from omixture.report.shading import MOST_COLOURS
 from omixture.results.annotations import Annotations, is_measurement
@@ -72,7 +73,7 @@ def write_page(
         sure=SURE,
         doubtful=int(doubtful.sum()),
         least_sure=uncertainty(draws)[doubtful].nlargest(LISTED, "entropy"),
-        moved=int((estimate.to_numpy() != draws.labels).sum()),
+        moved=int((estimate.to_numpy() != cluster_names(draws)[draws.labels]).sum()),
         ball=credible_ball(draws, estimate, 0.95),
         modes=_modes(draws),
         markers=markers.set_index("cluster").drop(columns=[] if markers["level"].any() else "level"),
@@ -85,6 +86,7 @@ def write_page(
         annotations=annotations,
         blocks=_blocks(draws),
         added=_added(draws),
+        design=design_tables(draws),
         hazards=_hazards(annotations.survival.clusters) if annotations and annotations.survival else None,
         images=_images(plots, annotations),
         listed=LISTED,
@@ -105,6 +107,10 @@ def _images(plots: Plots, annotations: Annotations | None) -> dict[str, str]:
     figures["heatmap"] = lambda: plots.heatmap(
         annotations=_tracks(annotations.values) if annotations else None
     )
+    if draws.joint.allocation.study.outcome:
+        figures["outcome"] = plots.survival
+    if draws.joint.allocation.study.predictors and draws.joint.k > 1:
+        figures["odds"] = plots.odds_ratios
     if annotations and (survival := annotations.survival):
         figures["survival"] = lambda: survival_figure(survival)
     return {name: base64.b64encode(draw().png()).decode() for name, draw in figures.items()}

@@ -16,12 +16,13 @@ from omixture.errors import InputError, whole_number
 from omixture.numerics.threads import using
 from omixture.report import canvas, shading
 from omixture.report.canvas import Canvas
-from omixture.report.curves import survival_figure
+from omixture.report.curves import outcome_figure, survival_figure
 from omixture.report.heatmap import SAMPLES, best_markers, heatmap, named_features
 from omixture.report.scatter import scatter
 from omixture.results.annotations import prepared, survival_by_cluster
 from omixture.results.contributions import Contributions
 from omixture.results.draws import Draws
+from omixture.results.effects import odds_ratios
 from omixture.results.markers import markers
 from omixture.results.naming import cluster_names
 from omixture.results.partition import similarity
@@ -133,13 +134,43 @@ class Plots:
 
     @using(1)
     def survival(self, annotations: Any = None, survival: Any = None) -> Canvas:
-        """Show each cluster's Kaplan-Meier curve and numbers at risk. The arguments are as for `Fit.annotate`."""
+        """Show each cluster's Kaplan-Meier curve and numbers at risk. The arguments are as for `Fit.annotate`.
+
+        Without any, show the fit's own outcome, with the curves that the model gives it.
+        """
+        if annotations is None and survival is None and self.draws.joint.allocation.study.outcome:
+            return outcome_figure(self.draws)
         if isinstance(annotations, Survival):
             annotations, survival = None, annotations
         if survival is None:
             raise InputError("Name the time and the event, as in survival=('time', 'event').")
         _, notes, survival = prepared(annotations, survival, self.draws.joint.samples)
         return survival_figure(survival_by_cluster(self.draws, survival, notes))
+
+    def odds_ratios(self, reference: Any = None) -> Canvas:
+        """Show ``fit.odds_ratios(reference)`` with 90% intervals, for up to 30 predictors."""
+        table = odds_ratios(self.draws, reference, 0.9)
+        predictors, groups = table.index.unique("predictor")[:30], table.groupby("cluster", sort=False)
+        figure = Canvas(1.3 + len(predictors) * (0.15 + 0.13 * len(groups)), 7.6)
+        ax, clusters = figure.subplots(), self._names.get_indexer(table.index.unique("cluster"))
+        ax.axvline(1, color="black", linewidth=0.7)
+        for place, (_, own) in enumerate(groups):
+            y, own = (
+                np.arange(len(predictors)) + (place + 1) / (len(groups) + 1) - 0.5,
+                own[: len(predictors)],
+            )
+            ax.hlines(y, own["lower"], own["upper"], [tuple(canvas.colours(clusters[place]))], linewidth=2)
+            ax.scatter(own["odds_ratio"], y, 24, [canvas.colours(clusters[place])], zorder=3)
+        ax.set_yticks(range(len(predictors)), [canvas.plain(name, 40) for name in predictors], fontsize=9)
+        ax.set(xscale="log", ylim=(len(predictors) - 0.5, -0.5))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.set_xlabel(
+            f"Odds ratio against cluster {canvas.plain(self._names.delete(clusters)[0])} (90% interval)"
+        )
+        canvas.legend(
+            figure, list(map(canvas.plain, self._names[clusters])), "Cluster", canvas.colours(clusters)
+        )
+        return figure
 
     def similarity(self) -> Canvas:
         """Show the probability that each two of up to 600 samples share a cluster."""
@@ -160,8 +191,9 @@ class Plots:
         ks, figure = found.summary.index, Canvas(4.6 if len(found.summary) < 3 else 3.6)
         strips, panels = figure.subplots(2, len(ks), height_ratios=[1, 22], squeeze=False)
         for k, strip, ax in zip(ks, strips, panels, strict=True):
-            order = np.lexsort((-found.samples[k], found.labels[k]))
-            canvas.cluster_strip(strip, found.labels[k].to_numpy()[order], range(k))
+            names = found.clusters.loc[k].index
+            order = np.lexsort((-found.samples[k], labels := names.get_indexer(found.labels[k])))
+            canvas.cluster_strip(strip, labels[order], names)
             matrix, extent = (
                 found.consensus(k).to_numpy()[np.ix_(order, order)],
                 (0, len(order), len(order), 0),

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from omixture.io.files import FilePath, replacing
@@ -23,7 +24,13 @@ def write_clusters(
     """Write ``sample``, ``cluster``, each cluster's probability, named as approximate if it is, and ``outlier``."""
     approximate = "approximate" in str(probabilities.columns.name)
     table = probabilities.add_prefix("approximate_" * approximate + "probability_")
-    table.insert(0, "cluster", probabilities.idxmax(axis=1))
+    table.insert(
+        0,
+        "cluster",
+        np.array(list(map(as_plain_text, as_text(probabilities.columns))))[
+            probabilities.to_numpy().argmax(axis=1)
+        ],
+    )
     table.insert(0, "sample", as_text(probabilities.index).map(as_plain_text))
     table["outlier"] = outliers
     with replacing(path, overwrite) as temporary:

@@ -1,4 +1,4 @@
-"""Known facts about the samples, set against the clusters. They never enter the fit."""
+"""Known facts about the samples, set against the clusters."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from omixture.inference.agreement import adjusted_rand
 from omixture.io.tables import as_text, count, some, spell
 from omixture.results import association
 from omixture.results.draws import Draws
+from omixture.results.effects import NO_TEST
 from omixture.results.naming import cluster_names, named_labels
 from omixture.results.parts import generator
 from omixture.results.survival import SurvivalComparison, compare_survival
@@ -66,6 +67,15 @@ def annotate(draws: Draws, annotations: Any, survival: Any = None) -> Annotation
             rows.append(("survival", "log-rank", len(compared.samples), test.strength, np.nan, test.p_value))
         else:
             notes.append(compared.finding)
+    study = draws.joint.allocation.study
+    if (
+        used := [term.name for term in study.predictors.terms if term.name in table]
+        if study.predictors
+        else []
+    ):
+        notes.append(f"The fit used {some(used, 10)}, so no test of that is independent.")
+    if study.known:
+        notes.append("Known labels guided the fit, so a test of whatever they came from is not independent.")
     if times := censored_times(table):
         notes.append(
             f"Left out as censored times, which need their events: {some(times, 8)}. To test one, name it and its "
@@ -129,7 +139,7 @@ def prepared(
 def survival_by_cluster(draws: Draws, survival: Survival, notes: list[str]) -> SurvivalComparison:
     """Compare the survival of the fit's clusters, and add to `notes` how it was read."""
     time, event, more = survival.aligned(draws.joint.samples)
-    notes += more
+    notes += more + [NO_TEST] * bool(draws.joint.allocation.study.outcome)
     times = pd.Series(time, draws.joint.samples.rename("sample"), name=survival.time.name)
     return compare_survival(generator(draws), times, event, named_labels(draws))
 

@@ -185,8 +185,8 @@ def _problems(predictive: pd.DataFrame, correlation: pd.DataFrame, missingness: 
         )
     if between := [f"{a!r} and {b!r}" for a, b in pairs if a != b]:
         found.append(
-            f"Within clusters, correlation is left between {'; '.join(between)}. The model takes blocks to "
-            "be independent given the cluster, so probabilities are too sure."
+            f"Within clusters, correlation is left between {'; '.join(between)}. The model allows for no "
+            "more than the blocks' shared factors, so probabilities are too sure."
         )
     if absent := missingness.index[missingness["flagged"]].unique("block").tolist():
         found.append(

@@ -12,6 +12,7 @@ from omixture.inference.matching import best_order
 from omixture.io.tables import as_text
 from omixture.results.draws import Draws
 from omixture.results.markers import FEWEST_DRAWS, VALUE_BUDGET
+from omixture.results.naming import cluster_names
 from omixture.results.wording import printed
 
 #: A label counts as certain from this probability.
@@ -68,8 +69,8 @@ def compare(this: Draws, other: Draws) -> Comparison:
     mine = this.probabilities
     order = best_order(mine.T @ other.probabilities[rows])
     theirs, everyone = other.probabilities[rows][:, order], np.arange(len(rows))
-    samples = pd.DataFrame({"cluster": this.labels}, this.joint.samples.rename("sample"))
-    samples["other_cluster"] = theirs.argmax(axis=1)
+    samples = pd.DataFrame({"cluster": cluster_names(this)[this.labels]}, this.joint.samples.rename("sample"))
+    samples["other_cluster"] = cluster_names(this)[theirs.argmax(axis=1)]
     samples["probability"] = mine[everyone, this.labels]
     samples["other_probability"] = theirs[everyone, this.labels]
     samples["distance"] = np.abs(mine - theirs).sum(axis=1) / 2
@@ -86,7 +87,7 @@ def compare(this: Draws, other: Draws) -> Comparison:
     ]
     if this.approximate != other.approximate:
         findings.append(_overconfidence(confidence["mean_entropy"], widths["ratio"], this.approximate))
-    matching = pd.Series(order, pd.RangeIndex(len(order), name="cluster"), name="other")
+    matching = pd.Series(cluster_names(other)[order], cluster_names(this), name="other")
     return Comparison(agreement, distance, matching, samples, confidence, widths, findings)
 
 
@@ -115,7 +116,7 @@ def _widths(this: Draws, other: Draws, order: np.ndarray) -> pd.DataFrame:
     for name, variable in mine.data_vars.items():
         if variable.dtype.kind != "f" or name not in theirs or theirs[name].dims != variable.dims:
             continue
-        if not all(mine[dim].equals(theirs[dim]) for dim in variable.dims[2:]):
+        if not all(mine[dim].equals(theirs[dim]) for dim in variable.dims[2:] if dim != "cluster"):
             continue
         most = max(VALUE_BUDGET // int(np.prod(variable.shape[2:])), FEWEST_DRAWS)
         a, b = (np.ptp(np.quantile(d.pooled(str(name), most), [0.05, 0.95], 0), 0) for d in (this, other))

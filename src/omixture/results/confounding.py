@@ -7,6 +7,7 @@ from omixture.data.covariates import Covariates, Term
 from omixture.inference.agreement import contingency
 from omixture.io.tables import some
 from omixture.results.draws import Draws
+from omixture.results.effects import explained
 
 #: A level holds a cluster if that has this share of the level's samples, or the level this share of the cluster's.
 HELD = 0.05
@@ -20,17 +21,12 @@ NOTABLE = 0.05
 
 def removed(draws: Draws) -> list[str]:
     """Say how much the covariates took out, if there are any."""
-    if not (shares := _shares(draws)):
+    if not (shares := explained(draws)):
         return []
     listed = ", ".join(f"{share:.0%} of {name!r}" for name, share in shares.items())
     return [
         f"Within clusters, the covariates explain {listed}. Groups that coincide with them are taken out too."
     ]
-
-
-def _shares(draws: Draws) -> dict[str, float]:
-    pairs = draws.joint.paired(draws.states[-1].profiles)
-    return {model.name: model.explained(values) for model, values in pairs if model.observed.covariates}
 
 
 def doubts(draws: Draws) -> list[str]:
@@ -43,7 +39,7 @@ def doubts(draws: Draws) -> list[str]:
             "One cluster is left once the covariates are taken out. If they go with real groups, as when each batch "
             "holds one kind of sample, no fit can tell the two apart. Compare with a fit that has no covariates."
         )
-        return [hidden] * (max(_shares(draws).values()) > NOTABLE)
+        return [hidden] * (max(explained(draws).values()) > NOTABLE)
     pairs = zip(covariates.terms, covariates.by_term(covariates.values.T), strict=True)
     found = ((_of_category if term.levels else _of_number)(term, columns, labels) for term, columns in pairs)
     return list(filter(None, found))

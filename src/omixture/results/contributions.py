@@ -9,6 +9,7 @@ from scipy.special import softmax
 from omixture.io.tables import count
 from omixture.model.joint import Joint, State
 from omixture.results.draws import Draws
+from omixture.results.naming import named
 from omixture.results.own_clusters import OwnClusters, own_clusters
 from omixture.results.parts import chunks
 from omixture.results.prediction import block_log_likelihoods
@@ -75,7 +76,7 @@ def contributions(draws: Draws) -> Contributions:
     joint, states, labels = draws.joint, draws.affordable_states(), draws.labels
     names = pd.Index([model.name for model in joint.components], name="block")
     occupied = np.isin(np.arange(joint.k), labels)
-    parts = [_by_block(part, states, labels[rows], occupied) for rows, part in chunks(joint)]
+    parts = [_by_block(part, states, labels[rows], occupied) for rows, part in chunks(joint.unguided())]
     evidence, alone, sure, without = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
     has, own_labels = np.zeros(alone.shape, bool), np.full(alone.shape, np.nan)
     owns = [own_clusters(draws, b) if len(names) > 1 else _shared(draws) for b in range(len(names))]
@@ -102,8 +103,8 @@ def contributions(draws: Draws) -> Contributions:
     disagreements.insert(0, "cluster", labels[torn])
     nats = labelled(np.where(has, evidence, np.nan), "float64")
     notes = _notes(draws, summary, owns, int(torn.sum()))
-    clusters = by_itself, labelled(without), labelled(own_labels)
-    return Contributions(summary, nats, *clusters, disagreements, _cautions(summary), notes)
+    clusters = named(draws, by_itself), named(draws, labelled(without)), labelled(own_labels)
+    return Contributions(summary, nats, *clusters, named(draws, disagreements), _cautions(summary), notes)
 
 
 def _shared(draws: Draws) -> OwnClusters:
@@ -115,7 +116,8 @@ def _by_block(joint: Joint, states: list[State], labels: np.ndarray, occupied: n
     mean, alone, without = np.zeros((3, len(joint.components), joint.n, joint.k))
     weights = np.zeros((joint.n, joint.k))
     for state in states:
-        blocks, prior = block_log_likelihoods(joint, state), state.prevalence["log_pi"]
+        blocks, prior = block_log_likelihoods(joint, state), np.tile(state.prevalence["log_pi"], (joint.n, 1))
+        joint.allocation.add_offsets(state.prevalence, prior)
         total = prior + blocks.sum(axis=0)
         mean += blocks / len(states)
         alone += softmax(prior + blocks, axis=2) / len(states)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from omixture.inference.agreement import SAME_PARTITION, pairwise_agreement
+from omixture.results.confounding import removed
 from omixture.results.draws import Draws, evenly
 
 MAX_R_HAT = 1.05
@@ -30,8 +31,9 @@ class Diagnosis:
     problems
         Reasons not to trust the computation, each with what to try next.
     cautions
-        Reasons to doubt the clusters: slices of a continuum, empty or tiny clusters, outliers, failed model
-        checks, and blocks that decide the labels or follow another partition. They are worked out when needed.
+        Reasons to doubt the clusters: confounded covariates, slices of a continuum, empty or tiny clusters,
+        outliers, failed model checks, and blocks that decide the labels or follow another partition. They are worked
+        out when needed.
     notes
         What else was found.
     chains
@@ -88,6 +90,7 @@ def diagnose(draws: Draws) -> Diagnosis:
     diagnosis = _variational(draws) if draws.approximate else _sampled(draws)
     if not draws.settings["complete"]:
         diagnosis.problems.insert(0, "The run was interrupted, so the fit is incomplete. Run it to the end.")
+    diagnosis.notes.extend(removed(draws))
     return diagnosis
 
 
@@ -181,20 +184,23 @@ def _failures(series: dict[str, np.ndarray]) -> list[str]:
 def _monitored(draws: Draws) -> dict[str, np.ndarray]:
     """Pick chains x draws series: two that no relabelling changes, and relabelled parameters."""
     posterior, k = draws.idata["posterior"], draws.joint.k
-    pi = posterior["pi"].to_numpy()
+    pi, names = posterior["pi"].to_numpy(), draws.joint.allocation.names
     series = {"data_logp": draws.idata["sample_stats"]["data_logp"].to_numpy()}
     if k > 1:
-        series |= {"largest pi": pi.max(axis=2)} | {f"pi[{c}]": pi[:, :, c] for c in range(k)}
+        series |= {"largest pi": pi.max(axis=2)} | {
+            f"pi[{name}]": pi[:, :, c] for c, name in enumerate(names)
+        }
     for model in draws.joint.observations:
         for parameter in (next(iter(model.family.parameters)), *model.family.nonconjugate):
             name = f"{model.name}_{parameter}"
             array, per_cluster = posterior[name].to_numpy(), "cluster" in posterior[name].dims
             for turn, j in enumerate(evenly(model.n_features, MONITORED)):
                 entry = array[:, :, turn % k, j] if per_cluster else array[:, :, j]
-                where = f"{turn % k}, " * per_cluster + model.block.schema.features[j]
+                where = f"{names[turn % k]}, " * per_cluster + model.block.schema.features[j]
                 # Of a feature's levels, the likeliest is sure to be one that it has.
                 series[f"{name}[{where}]"] = entry[..., entry[0, 0].argmax()] if entry.ndim > 2 else entry
-    for name in filter(posterior.__contains__, draws.settings.get("added", ())):
+    others = [*draws.joint.allocation.reported, *draws.settings.get("added", ())][1:]
+    for name in filter(posterior.__contains__, others):
         array = posterior[name].to_numpy().astype(float)
         entries = list(np.ndindex(array.shape[2:]))
         for entry in (entries[i] for i in evenly(len(entries), MONITORED)):

@@ -40,6 +40,12 @@ def covariate_effects(draws: Draws, prob: float) -> pd.DataFrame:
     return _noted(draws, pd.concat(tables, names=["block"]))
 
 
+def explained(draws: Draws) -> dict[str, float]:
+    """Return, by block, the share of the variance within clusters that any covariates explain."""
+    pairs = draws.joint.paired(draws.states[-1].profiles)
+    return {model.name: model.explained(values) for model, values in pairs if model.observed.covariates}
+
+
 def _units(observed: Observation) -> Any:
     if observed.block.schema.kind in ("bernoulli", "categorical"):
         return "probit"

@@ -5,7 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from omixture.numerics.threads import using
-from omixture.results import outliers, separation
+from omixture.results import confounding, outliers, separation
 from omixture.results.checks import Checks, check
 from omixture.results.contributions import Contributions, contributions
 from omixture.results.draws import Draws
@@ -38,5 +38,9 @@ class Findings:
     @using(1)
     def cautions(self) -> list[str]:
         """List the reasons to doubt the clusters."""
-        clusters = separation.doubts(self.draws) + outliers.described(self.unexplained)
+        clusters = (
+            confounding.doubts(self.draws)
+            + separation.doubts(self.draws)
+            + outliers.described(self.unexplained)
+        )
         return clusters + self.contributions.cautions + self.checks.problems

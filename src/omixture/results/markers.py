@@ -1,13 +1,15 @@
 """The features that define each cluster."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from omixture.families.base import column_moments
-from omixture.model.joint import Joint, State
+from omixture.model.adjusted import AdjustedProfiles
+from omixture.model.joint import State
+from omixture.model.observation.normal_scale import NormalScale
 from omixture.model.profiles import Conditional, Profiles
 from omixture.model.selection import Selection
 from omixture.results.columns import as_columns, column_keys, column_names, mean_units
@@ -37,7 +39,9 @@ def _block_markers(draws: Draws, b: int, occupied: np.ndarray, top: int | None, 
     features, levels = column_keys(model)
     size = component.k * model.n_features * max(len(model.family.level_names()), 1)
     most = max(VALUE_BUDGET // size, FEWEST_DRAWS)
-    means = model.family.expectation({n: draws.pooled(f"{model.name}_{n}", most) for n in component.reported})
+    means = model.family.expectation(
+        {n: draws.pooled(f"{model.name}_{n}", most) for n in component.reported if n != "effects"}
+    )
     means = means if levels is None else means[:, :, features, levels]
     prevalence = draws.pooled("pi", most) * np.isin(np.arange(component.k), occupied)
     names: dict[str, Any] = {"block": model.name, "units": mean_units(model)}
@@ -74,11 +78,13 @@ def _block_markers(draws: Draws, b: int, occupied: np.ndarray, top: int | None, 
 
 
 def _spread(draws: Draws, b: int) -> np.ndarray:
-    """Return each column's standard deviation over all clusters."""
+    """Return each column's standard deviation over all clusters, less any covariates' effects."""
     observed = draws.joint.observations[b]
     rows = pick(draws, observed.block.rows, 5 * affordable_rows(observed.n_features))
     (observed,) = alone(draws.joint, b).take(rows).observations
-    return np.sqrt(column_moments(as_columns(observed, observed.cells()))[2])
+    return np.sqrt(
+        column_moments(observed.adjusted(as_columns(observed, observed.cells()), draws.labels[rows]))[2]
+    )
 
 
 def relevance(draws: Draws) -> pd.Series:
@@ -86,14 +92,38 @@ def relevance(draws: Draws) -> pd.Series:
     states = draws.affordable_states(most=RELEVANCE_STATES)
     found, name = {}, "approximate_" * draws.approximate + "relevance"
     for b, observed in enumerate(draws.joint.observations):
-        probabilities = _block_relevance(draws.joint, b, states) if draws.joint.k > 1 else 0.0
+        probabilities: Any = 0.0
+        if draws.joint.k > 1:
+            probabilities = (_adjusted_relevance if observed.covariates else _block_relevance)(
+                draws, b, states
+            )
         found[observed.name] = pd.Series(probabilities, observed.block.schema.features)
     return pd.concat(found, names=["block", "feature"]).rename(name)
 
 
-def _block_relevance(joint: Joint, b: int, states: list[State]) -> np.ndarray:
+def _adjusted_relevance(draws: Draws, b: int, states: list[State]) -> np.ndarray:
+    """Do as below for a regression on the labels and the covariates, in up to a few thousand samples."""
+    observed, found = draws.joint.observations[b], list[Any]()
+    rows = pick(draws, observed.block.rows, 5 * affordable_rows(observed.n_features))
+    (observed,) = alone(draws.joint, b).take(rows).observations
+    model = AdjustedProfiles(cast(NormalScale, observed), draws.joint.k, select=True)
+    for state in states[:: 1 + len(states) // 10]:
+        statistics, _ = model.expect(np.eye(model.k)[state.labels[rows]], None, None)
+        found.append(model.update(statistics).inclusion)
+    # A feature with several steps differs if any of them does.
+    return (
+        1
+        - pd.Series(1 - np.mean(found, axis=0))
+        .groupby(model.observed.owners)
+        .prod()
+        .reindex(range(observed.n_features), fill_value=1)
+        .to_numpy()
+    )
+
+
+def _block_relevance(draws: Draws, b: int, states: list[State]) -> np.ndarray:
     """Average P(relevant_j | z, share) = expit(log Bayes factor_j + log odds of the share) over states."""
-    component, totals = joint.components[b], list[Any]([0.0] * len(states))
+    joint, component, totals = draws.joint, draws.joint.components[b], list[Any]([0.0] * len(states))
     for rows, part in chunks(alone(joint, b), rows=component.observed.block.rows):
         for s, state in enumerate(states):
             totals[s] += part.observations[0].design.totals(np.eye(joint.k)[state.labels[rows]])

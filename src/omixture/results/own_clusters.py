@@ -46,7 +46,7 @@ def own_clusters(draws: Draws, b: int) -> OwnClusters:
     rows = pick(draws, observed.block.rows, affordable_rows(observed.n_features))
     part = alone(draws.joint, b).take(rows)
     unweighted = replace(part.components[0], weight=1.0, found=[])
-    joint = Joint(part.samples, [unweighted], Allocation(np.ones(part.k)))
+    joint = Joint(part.samples, [unweighted], Allocation(np.ones(part.k), part.allocation.study.unguided()))
     labels = np.unique(compare_k(generator(draws), joint).labels, return_inverse=True)[1]
     shared = draws.labels[rows]
     crossing = labels.any() and crosses(shared, *separate_groups(joint.components[0], labels))
@@ -60,6 +60,7 @@ def separate_groups(model: BlockComponent, labels: np.ndarray) -> tuple[np.ndarr
     Return each sample's group, and which pairs of groups have a clear gap.
     """
     scores, _ = model.principal_components(max(directions(model, COMPARED_COMPONENTS), 1))
+    scores = model.observed.adjusted(scores, labels)
     large = np.flatnonzero(np.bincount(labels) >= FEWEST_MEMBERS)
     if len(large) < 2:
         return np.zeros_like(labels), np.zeros((1, 1), bool)

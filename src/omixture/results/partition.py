@@ -14,6 +14,7 @@ from omixture.inference.matching import best_order
 from omixture.io.tables import as_text, count, some
 from omixture.numerics.jit import kernel
 from omixture.results.draws import Draws, evenly
+from omixture.results.naming import cluster_names, named
 from omixture.results.parts import pick
 
 #: A summary reads as many draws as hold this many labels, within the limits.
@@ -58,9 +59,9 @@ def uncertainty(draws: Draws) -> pd.DataFrame:
     probabilities, name = draws.probabilities, "approximate_" * draws.approximate + "probability"
     ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
     best = np.take_along_axis(probabilities, ranked, axis=1)
-    columns = {"cluster": ranked[:, 0], name: best[:, 0]}
+    columns = {"cluster": cluster_names(draws)[ranked[:, 0]], name: best[:, 0]}
     if draws.joint.k > 1:
-        columns |= {"runner_up": ranked[:, 1], f"runner_up_{name}": best[:, 1]}
+        columns |= {"runner_up": cluster_names(draws)[ranked[:, 1]], f"runner_up_{name}": best[:, 1]}
     columns["entropy"] = entr(probabilities).sum(axis=1)
     return pd.DataFrame(columns, draws.joint.samples.rename("sample"))
 
@@ -144,12 +145,12 @@ def minimise_distance(start: np.ndarray, drawn: np.ndarray, k: int) -> np.ndarra
 
 
 def partition(draws: Draws) -> pd.Series:
-    """Return the partition with the least expected variation of information, numbered like the labels."""
+    """Return the partition with the least expected variation of information, named like the labels."""
     k, drawn = draws.joint.k, label_draws(draws)
     labels = minimise_distance(draws.labels, drawn, k)
     overlap = contingency(labels, draws.labels)
     labels = best_order(np.pad(overlap, [(0, k - size) for size in overlap.shape]))[labels]
-    series = pd.Series(labels, draws.joint.samples.rename("sample"), name="cluster")
+    series = pd.Series(cluster_names(draws)[labels], draws.joint.samples.rename("sample"), name="cluster")
     series.attrs["expected_vi"] = float(distances(labels, drawn, k).mean())
     return series
 
@@ -190,7 +191,7 @@ class CredibleBall:
 
 def credible_ball(draws: Draws, estimate: pd.Series, prob: float) -> CredibleBall:
     """Find the ball around a point estimate."""
-    drawn, labels = label_draws(draws), estimate.to_numpy()
+    drawn, labels = label_draws(draws), cluster_names(draws).get_indexer(estimate)
     distance = distances(labels, drawn, draws.joint.k)
     radius = float(np.quantile(distance, prob, method="inverted_cdf"))
     inside = np.flatnonzero(distance <= radius)
@@ -202,4 +203,4 @@ def credible_ball(draws: Draws, estimate: pd.Series, prob: float) -> CredibleBal
     columns = {"clusters": clusters[chosen], "distance": distance[chosen], "moved": moved}
     bounds = pd.DataFrame(columns, pd.Index(among, name="bound"))
     partitions = pd.DataFrame(np.vstack([labels, drawn[chosen]]).T, estimate.index, ["estimate", *among])
-    return CredibleBall(prob, radius, partitions, bounds, len(drawn), draws.approximate)
+    return CredibleBall(prob, radius, named(draws, partitions), bounds, len(drawn), draws.approximate)

@@ -1,4 +1,7 @@
-"""The samples' principal components over all blocks. The labels play no part, so no separation is added."""
+"""The samples' principal components over all blocks. No separation is added.
+
+The labels serve only to estimate any covariates' effects, which are taken out.
+"""
 
 from typing import NamedTuple
 
@@ -11,6 +14,7 @@ from omixture.families.base import column_moments
 from omixture.families.exposure import ExposureFamily
 from omixture.model.joint import Joint
 from omixture.model.observation import Observation
+from omixture.numerics.adjusting import effects
 from omixture.numerics.components import principal_components
 from omixture.results.draws import Draws
 from omixture.results.parts import affordable_rows, chunks, pick
@@ -29,15 +33,19 @@ class _Reduction(NamedTuple):
     """A block's columns, scaled and turned to its own leading axes."""
 
     depth: float
+    slopes: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
     axes: np.ndarray
     variance: float
 
     @classmethod
-    def of(cls, observed: Observation, weight: float) -> "_Reduction":
+    def of(cls, observed: Observation, weight: float, labels: np.ndarray) -> "_Reduction":
         depth = observed.exposure.mean()
-        columns = _columns(observed, depth)
+        slopes = effects(
+            columns := _columns(observed, depth), observed.regressors, labels[observed.block.rows]
+        )
+        columns = columns - observed.regressors @ slopes
         _, centre, variance = column_moments(columns)
         # Standardising each discrete feature would magnify the rarest.
         discrete = observed.block.schema.kind in ("bernoulli", "categorical")
@@ -45,15 +53,17 @@ class _Reduction(NamedTuple):
         centred = np.nan_to_num((columns - centre) / spread)
         squares, total = np.vecdot(centred, centred), weight * min(len(centre) / NARROW, 1)
         if not squares.any():
-            return cls(depth, centre, spread, np.zeros((len(centre), 0)), 0.0)
+            return cls(depth, slopes, centre, spread, np.zeros((len(centre), 0)), 0.0)
         longest = np.quantile(squares[squares > 0], LONGEST)
         centred *= np.sqrt(longest / np.maximum(squares, longest))[:, None]
         axes = np.linalg.qr(centred.T @ principal_components(centred, BLOCK_COMPONENTS)[0])[0]
-        return cls(depth, centre, np.sqrt(total / squares.mean()) / spread, axes, total)
+        return cls(depth, slopes, centre, np.sqrt(total / squares.mean()) / spread, axes, total)
 
     def apply(self, observed: Observation) -> np.ndarray:
         """Return samples x axes, with NaN for the samples that lack the block."""
-        centred = (_columns(observed, self.depth) - self.centre) * self.scale
+        centred = (
+            _columns(observed, self.depth) - observed.regressors @ self.slopes - self.centre
+        ) * self.scale
         # Without this, a sample would be drawn to the centre by the share of each axis that it lacks.
         seen = np.maximum(~np.isnan(centred) @ self.axes**2, 0.25)
         return observed.for_every_sample(np.nan_to_num(centred) @ self.axes / seen)
@@ -72,8 +82,12 @@ def scores(draws: Draws) -> pd.DataFrame:
     """Find the axes on a subset of the samples, and place every sample on them."""
     joint, most = draws.joint, 5 * affordable_rows(draws.joint.width)
     own = [pick(draws, observed.block.rows, most // 10) for observed in joint.observations]
-    some = joint.take(np.unique(np.concatenate([pick(draws, np.flatnonzero(draws.seen), most), *own])))
-    reductions = [_Reduction.of(model.observed, model.weight) for model in some.components]
+    some = joint.take(
+        picked := np.unique(np.concatenate([pick(draws, np.flatnonzero(draws.seen), most), *own]))
+    )
+    reductions = [
+        _Reduction.of(model.observed, model.weight, draws.labels[picked]) for model in some.components
+    ]
 
     def reduced(part: Joint) -> np.ndarray:
         return np.hstack([r.apply(o) for r, o in zip(reductions, part.observations, strict=True)])

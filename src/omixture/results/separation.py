@@ -1,10 +1,12 @@
 """Whether a fit's clusters are clusters: not empty, not a handful of samples, and not slices of one continuum."""
 
 import numpy as np
+import pandas as pd
 
 from omixture.inference import gaps
 from omixture.io.tables import count
 from omixture.results.draws import Draws
+from omixture.results.naming import cluster_names
 from omixture.results.parts import affordable_rows, pick
 
 
@@ -12,17 +14,20 @@ def doubts(draws: Draws) -> list[str]:
     """Return a sentence for each kind of fault."""
     k, sizes, found = draws.joint.k, np.bincount(draws.labels, minlength=draws.joint.k), []
     remedy = "Try a smaller k." if "evidence" in draws.idata.children else "Try k='auto'."
+    names, new = cluster_names(draws), np.arange(k) >= draws.joint.allocation.named
     if len(empty := np.flatnonzero(sizes == 0)):
         found.append(
-            f"No sample is most likely in {_named(empty)}, so the fit has {k - len(empty)} and not {k}. {remedy}"
+            f"No sample is most likely in {_named(names[empty])}, so the fit has {k - len(empty)} and not {k}. {remedy}"
         )
-    if k > 1 and len(tiny := np.flatnonzero((sizes > 0) & (sizes < gaps.FEWEST_MEMBERS))):
+    if k > 1 and len(tiny := np.flatnonzero(new & (sizes > 0) & (sizes < gaps.FEWEST_MEMBERS))):
         members = count(int(sizes[tiny].sum()), "sample")
-        found.append(f"There are only {members} in {_named(tiny)}: too few to tell from outliers. {remedy}")
+        found.append(
+            f"There are only {members} in {_named(names[tiny])}: too few to tell from outliers. {remedy}"
+        )
     groups = _groups(draws) if np.count_nonzero(sizes >= gaps.FEWEST_MEMBERS) > 1 else np.arange(k)
     for group in np.flatnonzero(np.bincount(groups) > 1):
         found.append(
-            f"No gap in the density separates {_named(np.flatnonzero(groups == group))}. They may be "
+            f"No gap in the density separates {_named(names[groups == group])}. They may be "
             f"slices of one continuum, however sure their probabilities are. {remedy}"
         )
     return found
@@ -36,6 +41,6 @@ def _groups(draws: Draws) -> np.ndarray:
     return gaps.measure(draws.joint.take(rows), labels[rows]).runs()
 
 
-def _named(clusters: np.ndarray) -> str:
+def _named(clusters: pd.Index) -> str:
     *first, last = map(str, clusters)
     return f"clusters {', '.join(first)} and {last}" if first else f"cluster {last}"

@@ -40,7 +40,7 @@ class Stability:
     notes
         What was resampled.
     refits
-        By k, refits x samples: the labels, with -1 where a sample was left out.
+        By k, refits x samples: the clusters' positions, with -1 where a sample was left out.
     """
 
     summary: pd.DataFrame
@@ -61,16 +61,22 @@ class Stability:
 
 
 def stability(draws: Draws, resamples: int, share: float, client: Any) -> Stability:
-    """Search each subset afresh, under the fit's families, priors and weights."""
+    """Search each subset afresh, under the fit's families, priors, weights and study."""
     rows = pick(draws, np.flatnonzero(draws.seen), 2 * affordable_rows(draws.joint.width))
     joint, rng, fitted = draws.joint.take(rows), generator(draws), draws.joint.k
-    if not (ks := [k for k in range(max(fitted - 1, 2), fitted + 2) if k <= round(share * joint.n)]):
+    if not (
+        ks := [
+            k
+            for k in range(max(fitted - 1, 2, joint.allocation.named), fitted + 2)
+            if k <= round(share * joint.n)
+        ]
+    ):
         raise InputError(f"A share of {share} leaves too few of the {joint.n} samples to cluster.")
     jobs = [(ks, share, stream) for stream in rng.spawn(resamples)]
     refits = dict(zip(ks, np.stack(list(mapper(client, joint)(partitions, jobs)), axis=1), strict=True))
 
     labels, samples = (pd.DataFrame(index=joint.samples.rename("sample")) for _ in range(2))
-    summary, clusters = {}, {}
+    summary, clusters, names = {}, {}, {k: joint.with_k(k).allocation.names for k in ks}
     for k, found in refits.items():
         if k == fitted:
             labels[k] = draws.labels[rows]
@@ -79,6 +85,7 @@ def stability(draws: Draws, resamples: int, share: float, client: Any) -> Stabil
             order = by_size(membership, joint.samples.to_numpy(), other.allocation.classes)
             labels[k] = membership[:, order].argmax(axis=1)
         summary[k], clusters[k], samples[k] = _describe(labels[k].to_numpy(), found, k)
+        labels[k], clusters[k].index = names[k][labels[k]], names[k].rename("cluster")
     used = "the" if joint.n == draws.seen.sum() else f"a random {joint.n:,} of the"
     note = f"Each of {resamples} refits had {share:.0%} of {used} samples, and of each block's features."
     by_k = pd.DataFrame.from_dict(summary, "index").rename_axis("k")

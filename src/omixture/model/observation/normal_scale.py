@@ -37,6 +37,11 @@ class NormalScale(Observation, ABC):
         return np.array(self.block.schema.features, dtype=object)
 
     @property
+    def owners(self) -> np.ndarray:
+        """The feature of each entry of `normal_dim`."""
+        return np.arange(self.n_features)
+
+    @property
     @abstractmethod
     def normal(self) -> Normal:
         """The family that holds the Normal values' scaling, and the priors of their offsets and precisions."""

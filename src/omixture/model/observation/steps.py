@@ -31,8 +31,8 @@ class Steps(NormalScale, SharedLevels):
         return np.arange(1, self._order.shape[1] + 1) < self.family.allowed.sum(axis=1, keepdims=True)
 
     @property
+    @override
     def owners(self) -> np.ndarray:
-        """The feature of each step."""
         return np.nonzero(self._taken)[0]
 
     @cached_property
