@@ -52,7 +52,7 @@ def _one_task(task, study):
     return row | {"best peer": max(peers.values()), "seconds": np.median(seconds), "warned": warned}
 
 
-def _with_mean(one_row):
+def with_mean(one_row):
     """Yield each task's row as it is made, and then their mean."""
     found = []
     for task, study in list(scored_tasks()):
@@ -68,7 +68,7 @@ def _rounded(row):
 
 def beside_peers():
     title = f"ARI with k given: omixture's mean over {len(SEEDS)} seeds, and the peers' recorded scores"
-    show(title, _with_mean(_one_task))
+    show(title, with_mean(_one_task))
 
 
 def _one_choice(task, study):
@@ -79,7 +79,7 @@ def _one_choice(task, study):
 
 
 def choosing_k():
-    show("ARI with k chosen: omixture at seed 1, and the peers' recorded scores", _with_mean(_one_choice))
+    show("ARI with k chosen: omixture at seed 1, and the peers' recorded scores", with_mean(_one_choice))
 
 
 def _chosen(name, seed, n, clusters):
