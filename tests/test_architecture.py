@@ -5,7 +5,7 @@ import omixture
 
 LAYERS = [
     "errors", "progress", "numerics", "io", "data", "datasets", "families", "model", "inference", "results", "report",
-    "fit", "mixture", "verify", "cli", "__main__", "__init__",
+    "arguments", "description", "fit", "mixture", "verify", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

@@ -55,7 +55,7 @@ def test_a_user_gets_the_same_chain_from_pm_sample(method):
 
 
 @pytest.mark.parametrize("method", STEPS)
-def test_the_conditionals_are_within_three_files_of_fit(method, monkeypatch):
+def test_the_conditionals_are_within_three_files_of_the_runner(method, monkeypatch):
     files, draw = set(), gibbs.draw_labels
 
     def noting(*given):
@@ -65,7 +65,7 @@ def test_the_conditionals_are_within_three_files_of_fit(method, monkeypatch):
 
     monkeypatch.setattr(gibbs, "draw_labels", noting)
     quick(MIXTURE, method, draws=1, tune=0, chains=1)
-    assert files == {"mixture.py", "steps.py", "gibbs.py"}
+    assert files - {"mixture.py"} == {"runner.py", "steps.py", "gibbs.py"}
 
 
 def test_sampling_makes_no_dense_copy_of_a_sparse_block(monkeypatch):

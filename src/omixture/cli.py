@@ -164,6 +164,7 @@ def _check_folder(options: argparse.Namespace) -> None:
 
 
 def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> Any:
+    from omixture.description import describe_fit
     from omixture.progress import status
 
     with status("Scaling priors, and choosing factors and k", shown=True):
@@ -176,7 +177,7 @@ def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> An
     fit.save(saved, overwrite=options.overwrite)
     with status("Checking the fit", shown=True):
         diagnosis = repr(fit.diagnose())
-    print(repr(fit).rpartition("\n")[0], diagnosis, sep="\n\n", end="\n\n")
+    print(describe_fit(fit.draws), diagnosis, sep="\n\n", end="\n\n")
     fit.to_csv(clusters, overwrite=options.overwrite)
     with status("Writing the report", shown=True):
         fit.report(report, annotations=annotations, overwrite=options.overwrite)

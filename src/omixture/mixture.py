@@ -4,35 +4,27 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from omixture.data import align
+from omixture.arguments import check_arguments
 from omixture.data.blocks import Dataset
-from omixture.data.placeholders import refuse_placeholders
-from omixture.errors import ConvergenceWarning, InputError, whole_number
-from omixture.families import DEFAULTS, PLAIN, Family, Normal
-from omixture.families.base import checked
-from omixture.families.factored import FactorFamily
+from omixture.description import describe_model
+from omixture.errors import ConvergenceWarning, InputError
+from omixture.families import Family
 from omixture.fit import Fit
 from omixture.inference import cavi
 from omixture.inference.approximating import approximate
-from omixture.inference.choose_k import explained
 from omixture.inference.plan import SAMPLERS, Options, Plan, check_draws, check_memory, make_plan
-from omixture.inference.recorder import Record
-from omixture.inference.resolve import Request, Resolved, resolve, without_constants
+from omixture.inference.resolve import Resolved, resolve
 from omixture.inference.start import Start, checked_init
-from omixture.io.tables import count as counted
-from omixture.model.hyperpriors import is_hyperprior, median
 from omixture.model.joint import Joint, State
-from omixture.model.names import hyperprior_name
-from omixture.numerics.threads import mapper, using
-from omixture.progress import counter, status
+from omixture.numerics.threads import using
+from omixture.progress import status
 from omixture.results.diagnostics import DISTRUST
 from omixture.results.draws import Draws, assemble
 from omixture.results.predictive import count_rounding
@@ -43,7 +35,7 @@ if TYPE_CHECKING:
     from omixture.model.declaration import Declaration
     from omixture.model.extension import Extension
 
-MAX_K = 1000
+_RECORDED = ("omixture", "pymc", "arviz", "numpy", "numba")
 
 
 class Mixture:
@@ -108,61 +100,17 @@ class Mixture:
         shared_factors: int | Literal["auto"] = "auto",
         plain: bool = False,
     ) -> None:
-        chosen_k = isinstance(k, str) and k == "auto"
-        count = None if chosen_k else whole_number(k, "`k`, unless it is 'auto',", 1)
-        chosen_shared = isinstance(shared_factors, str) and shared_factors == "auto"
-        shared = (
-            None
-            if chosen_shared
-            else whole_number(shared_factors, "`shared_factors`, unless it is 'auto',", 0)
+        self._request, self.hyperpriors, self._inputs = check_arguments(
+            data,
+            k,
+            families=families,
+            alpha=alpha,
+            select_features=select_features,
+            weights=weights,
+            shared_factors=shared_factors,
+            plain=plain,
         )
-        self.hyperpriors: dict[str, Any] = {}
-        alpha = checked(self._value_of(alpha, "alpha"), "`alpha`")
-        if alpha.shape not in ((), (count,)):
-            raise InputError("`alpha` must be a number or, if k is given, one for each cluster.")
-        given = {name: _as_family(name, f, plain) for name, f in _by_block(families, "families").items()}
-        aligned = align(data, {name: family.kind for name, family in given.items()})
-        if count and count > min(n := len(aligned.samples), MAX_K):
-            raise InputError(f"k is {count}, but there are {n} samples; the most is {MAX_K}.")
-
-        weights, chosen, powers = _by_block(weights, "weights"), {}, {}
-        known = {name for block in aligned.blocks.values() for name in (block.name, block.schema.table)}
-        if unknown := set(weights) - known:
-            raise InputError(f"`weights` names {min(unknown)!r}, but the blocks are {list(aligned.blocks)}.")
-        for name, block in aligned.blocks.items():
-            table = block.schema.table
-            family = given.get(name, given.get(table)) or _as_family(name, block.schema.kind, plain)
-            chosen[name] = self._without_hyperpriors(family, name).labelled(block.schema, aligned.samples)
-            weight = checked(weights.get(name, weights.get(table, 1.0)), f"The weight of block {name!r}")
-            if weight.ndim:
-                raise InputError(f"The weight of block {name!r} must be one number.")
-            powers[name] = float(weight)
-        kept = without_constants(aligned, chosen)
-        select = not plain if select_features is None else select_features
-        chosen = {name: chosen[name] for name in kept.blocks}
-        powers = {name: powers[name] for name in kept.blocks}
-        for name, family in chosen.items():
-            if type(family) is Normal and family.floors == "auto" and not family.textbook:
-                refuse_placeholders(kept.blocks[name])
-        soften = not plain and any(
-            powers[name] < 1 and family.scales_from_data for name, family in chosen.items()
-        )
-        self._request = Request(kept, chosen, powers, count, alpha, select, shared, soften)
-        self._inputs = [block.schema for block in aligned.blocks.values()]
         self._advi: Any = None
-
-    def _value_of(self, prior: Any, name: str, positive: bool = True) -> Any:
-        if not is_hyperprior(prior):
-            return prior
-        self.hyperpriors[name] = prior
-        return median(prior, name, positive)
-
-    def _without_hyperpriors(self, family: Family, block: str) -> Family:
-        if known := [name for name in family.known if is_hyperprior(getattr(family, name))]:
-            raise InputError(f"`{known[0]}` of block {block!r} is taken as known, so it has no hyperprior.")
-        names = {prior: hyperprior_name(block, prior) for prior in family.priors}
-        values = {p: self._value_of(getattr(family, p), names[p], p not in family.signed) for p in names}
-        return replace(family, **values)
 
     @property
     def data(self) -> Dataset:
@@ -201,33 +149,7 @@ class Mixture:
         return self._resolve().evidence
 
     def __repr__(self) -> str:
-        chosen = " (chosen from the data)" * (self.evidence is not None)
-        lines = [f"Mixture of {self.k} clusters{chosen} on {self.joint.n:,} samples"]
-        lines.append(f"  alpha={self._request.alpha}, select_features={self._request.select}")
-        for model in self.joint.components:
-            weight = f", weight {self._request.weights[model.name]:g}" * (
-                self._request.weights[model.name] != 1
-            )
-            samples, features = model.observed.block.values.shape
-            lines.append(f"  {model.name}: {samples:,} samples x {features:,} features{weight}")
-            lines.append(f"    {model.family!r}")
-            lines += [f"    With {'; '.join(model.described())}."] * bool(model.described())
-        if names := [model.name for model in self.joint.components if model.shared]:
-            lines.append(f"  {', '.join(names)} share {counted(self.shared_factors, 'factor')}.")
-        if self.joint.softness != 1:
-            powers = ", ".join(f"{model.name} {model.weight:.2g}" for model in self.joint.components)
-            lines.append(
-                f"  Fitted with powers of {powers}; probabilities are then softened by {self.joint.softness:.2g}."
-            )
-        lines += [f"  {name} has a hyperprior, and is shown at its median." for name in self.hyperpriors]
-        lines += [f"  Note: {note}" for note in self.data.notes]
-        if self.evidence is not None:
-            lines += [
-                "Evidence for k, in nats:",
-                self.evidence.round(1).to_string(),
-                *explained(self.evidence),
-            ]
-        return "\n".join(lines)
+        return describe_model(self._request, self._resolve(), self.hyperpriors)
 
     def _declaration(self) -> Declaration:
         from omixture.model.declaration import Declaration
@@ -335,9 +257,10 @@ class Mixture:
 
         with using(plan.cores):
             if plan.method in SAMPLERS:
+                from omixture.inference.runner import sample
+
                 extension = extension or self._extension(None)
-                run = partial(_chains, init=init, mp_ctx=mp_ctx)
-                records = _sample(extension, plan, run, progressbar, client)
+                records = sample(extension, plan, init, progressbar, client, mp_ctx)
                 settings["complete"] = [len(r.posterior["pi"]) for r in records] == [plan.draws] * plan.chains
                 settings |= {"extended": extension.changed, "added": [v.name for v in extension.added]}
                 result = assemble(extension.layout.joint, records, settings, self._inputs, extension)
@@ -375,51 +298,3 @@ class Mixture:
         result = assemble(joint, [record], settings | {"converged": converged}, self._inputs)
         result.idata["optimisation"] = optimisation
         return result
-
-
-def _sample(extension: Extension, plan: Plan, run: Any, progressbar: bool, client: Any) -> list[Record]:
-    from omixture.inference.runner import longest
-
-    length, records = plan.tune + plan.draws, []
-    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, progressbar) as report:
-        if client is None:
-            return longest(run(extension, plan, range(plan.chains), report))
-        jobs = [(replace(plan, cores=1, processes=1), range(c, c + 1), int) for c in range(plan.chains)]
-        for chain in mapper(client, extension)(run, jobs):
-            records += chain
-            report(length)
-    return records
-
-
-def _chains(extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any) -> list:
-    """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""
-    import pymc as pm
-
-    from omixture.inference.runner import Run
-    from omixture.inference.steps import STEPS
-
-    step = STEPS[plan.method](model=extension, thin=plan.thin, init=init)
-    run = Run(extension, step, plan, chains, report)
-    with run.options() as options:
-        pm.sample(plan.draws, tune=plan.tune, model=extension.model, callback=run, mp_ctx=mp_ctx, **options)
-    return run.records()
-
-
-_RECORDED = ("omixture", "pymc", "arviz", "numpy", "numba")
-
-
-def _by_block(mapping: Any, name: str) -> dict[str, Any]:
-    if not isinstance(mapping, Mapping | None):
-        raise InputError(f"`{name}` must be a dictionary by block name; got {mapping!r}.")
-    return {str(key): value for key, value in (mapping or {}).items()}
-
-
-def _as_family(block: str, family: Any, plain: bool) -> Family:
-    if isinstance(family, str) and family in DEFAULTS:
-        family = (PLAIN if plain else DEFAULTS)[family]
-    if plain and isinstance(family, FactorFamily) and family.needs_partition:
-        return replace(family, factors=0)  # type: ignore[call-arg]
-    if not isinstance(family, Family):
-        examples = f"om.Normal() or {list(DEFAULTS)}"
-        raise InputError(f"Block {block!r}: {family!r} is not a family, such as {examples}.")
-    return family

@@ -5,6 +5,8 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,41 @@ from omixture.errors import FitError
 from omixture.inference import collapsed, gibbs
 from omixture.inference.plan import Plan
 from omixture.inference.recorder import Record, Recorder, batch_size
-from omixture.inference.steps import GibbsStep
+from omixture.inference.steps import STEPS, GibbsStep
 from omixture.model.extension import Extension
 from omixture.model.points import stacked
-from omixture.numerics.threads import using
+from omixture.numerics.threads import mapper, using
+from omixture.progress import counter
 
 # PyTensor's settings are global, so the threads of a Dask worker take turns.
 _pymc_lock = threading.Lock()
 #: The sampler statistics that a fit keeps, besides ``data_logp``.
 _KEPT = ("swap_rate", "round_trips", "diverging")
+
+
+def sample(
+    extension: Extension, plan: Plan, init: Any, progressbar: bool, client: Any, mp_ctx: Any
+) -> list[Record]:
+    """Run a plan's chains, here or on a Dask cluster."""
+    length, records = plan.tune + plan.draws, []
+    run = partial(_chains, init=init, mp_ctx=mp_ctx)
+    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, progressbar) as report:
+        if client is None:
+            return longest(run(extension, plan, range(plan.chains), report))
+        jobs = [(replace(plan, cores=1, processes=1), range(c, c + 1), int) for c in range(plan.chains)]
+        for chain in mapper(client, extension)(run, jobs):
+            records += chain
+            report(length)
+    return records
+
+
+def _chains(extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any) -> list:
+    """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""
+    step = STEPS[plan.method](model=extension, thin=plan.thin, init=init)
+    run = Run(extension, step, plan, chains, report)
+    with run.options() as options:
+        pm.sample(plan.draws, tune=plan.tune, model=extension.model, callback=run, mp_ctx=mp_ctx, **options)
+    return run.records()
 
 
 class _Stop(Exception):
