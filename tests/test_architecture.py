@@ -4,8 +4,8 @@ from pathlib import Path
 import omixture
 
 LAYERS = [
-    "errors", "progress", "numerics", "io", "data", "datasets", "families", "model", "inference", "results", "report",
-    "arguments", "description", "fit", "mixture", "verify", "cli", "__main__", "__init__",
+    "errors", "signals", "progress", "numerics", "io", "data", "datasets", "families", "model", "inference", "results",
+    "report", "arguments", "description", "fit", "mixture", "verify", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

@@ -4,19 +4,25 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import omixture as om
 from omixture.errors import ConvergenceWarning, FitError, InputError
-from omixture.io.files import check_writable
+from omixture.io.files import check_folder, check_writable, replacing_together
+from omixture.signals import Terminated, unwinding
 
 RESULTS = ("fit.nc", "clusters.csv", "report.html")
-INTERRUPTED = 130
+CHECKPOINT = "checkpoint"
+INTERRUPTED, TERMINATED = 130, 143
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return the exit status: 0, 1 if the fit failed, 2 for a mistake, 130 after Ctrl-C."""
+    """Run a command, and return the exit status.
+
+    That is 0, 1 if the fit failed, 2 for a mistake, 130 after Ctrl-C and 143 after SIGTERM.
+    """
     options = _parser().parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(
@@ -24,19 +30,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ):  # A sample's name must not be able to crash a narrow terminal encoding.
             stream.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), unwinding():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The whole diagnosis is printed instead.
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
             return options.command(options)
     except (InputError, FitError, OSError, MemoryError) as error:
-        print(f"omixture: {str(error) or 'out of memory'}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except (KeyboardInterrupt, SystemError) as error:
-        # Numba wraps a Ctrl-C that arrives during a compiled call.
-        if not isinstance(_root_cause(error), KeyboardInterrupt):
-            raise
-        print("omixture: interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        if isinstance(error, InputError):
+            print(f"omixture: {error}", file=sys.stderr)
+            return 2
+        return _stopped(options, str(error).rstrip(".") or "out of memory", 1)
+    except (KeyboardInterrupt, Terminated, SystemError) as error:
+        # Numba wraps a signal that arrives during a compiled call.
+        match _root_cause(error):
+            case KeyboardInterrupt():
+                return _stopped(options, "interrupted", INTERRUPTED)
+            case Terminated():
+                return _stopped(options, "terminated", TERMINATED)
+        raise
+
+
+def _stopped(options: argparse.Namespace, reason: str, status: int) -> int:
+    advice = " To go on, run the same command with --resume." if getattr(options, "resumable", False) else ""
+    print(f"omixture: {reason}.{advice}", file=sys.stderr)
+    return status
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -99,6 +115,9 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chains", type=int, help="chains, or variational starts (default: 4)")
     parser.add_argument("--cores", type=int, help="default: all")
     parser.add_argument("--seed", type=int, help="the random seed")
+    parser.add_argument(
+        "--resume", action="store_true", help="go on with the unfinished run in --out, if any"
+    )
 
 
 def _add_pairs(parser: argparse.ArgumentParser, flag: str, convert: Callable, form: str, text: str) -> None:
@@ -153,36 +172,64 @@ def _passed(options: argparse.Namespace) -> dict[str, Any]:
 
 def _check_folder(options: argparse.Namespace) -> None:
     """Check the run's options and its output folder, without making anything."""
+    from omixture.inference.checkpoints import has_chains
     from omixture.inference.plan import Options
 
     Options(options.method, **_passed(options))
-    existing = next(folder for folder in (options.out, *options.out.parents) if folder.exists())
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file, so the results cannot go in it. Choose another --out.")
-    for name in RESULTS:
-        check_writable(existing / name, options.overwrite or existing != options.out)
+    options.out = check_folder(options.out)
+    if has_chains(options.out / CHECKPOINT):
+        if not (options.resume or options.overwrite):
+            raise InputError(
+                f"{options.out} holds an unfinished run. Pass --resume to go on with it, or --overwrite to start again."
+            )
+        options.overwrite = True  # That run was allowed to write here.
+    for name in RESULTS if options.out.exists() else ():
+        check_writable(options.out / name, options.overwrite)
 
 
 def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> Any:
-    from omixture.description import describe_fit
+    from omixture.inference.checkpoints import discard, has_chains
     from omixture.progress import status
 
     with status("Scaling priors, and choosing factors and k", shown=True):
         description = repr(model)
     print(description, end="\n\n", flush=True)
-    fit = model.fit(options.method, **_passed(options))
-    # The fit goes first: everything else can be made again from it.
-    options.out.mkdir(parents=True, exist_ok=True)
-    saved, clusters, report = (options.out / name for name in RESULTS)
-    fit.save(saved, overwrite=options.overwrite)
-    with status("Checking the fit", shown=True):
-        diagnosis = repr(fit.diagnose())
-    print(describe_fit(fit.draws), diagnosis, sep="\n\n", end="\n\n")
-    fit.to_csv(clusters, overwrite=options.overwrite)
-    with status("Writing the report", shown=True):
-        fit.report(report, annotations=annotations, overwrite=options.overwrite)
-    print(f"Wrote {clusters}, {saved} and {report}.")
+    checkpoint = options.out / CHECKPOINT
+    made = [folder for folder in (options.out, *options.out.parents) if not folder.exists()]
+    if not options.resume:
+        discard(checkpoint)
+    try:
+        fit = model.fit(options.method, checkpoint=checkpoint, **_passed(options))
+        if fit.complete or not any((options.out / name).exists() for name in RESULTS):
+            _write(fit, options, annotations)
+        if not fit.complete:
+            raise KeyboardInterrupt
+        discard(checkpoint)
+    finally:
+        options.resumable = has_chains(checkpoint)
+        if not options.resumable:
+            discard(checkpoint)
+        with suppress(OSError):  # Those that hold anything stay.
+            for folder in made:
+                folder.rmdir()
     return fit
+
+
+def _write(fit: Any, options: argparse.Namespace, annotations: Any) -> None:
+    from omixture.description import describe_fit
+    from omixture.progress import status
+
+    (scratch := options.out / CHECKPOINT).mkdir(parents=True, exist_ok=True)
+    saved, clusters, report = RESULTS
+    with replacing_together(options.out, scratch, options.overwrite) as folder:
+        fit.save(folder / saved)
+        with status("Checking the fit", shown=True):
+            diagnosis = repr(fit.diagnose())
+        print(describe_fit(fit.draws), diagnosis, sep="\n\n", end="\n\n")
+        fit.to_csv(folder / clusters)
+        with status("Writing the report", shown=True):
+            fit.report(folder / report, annotations=annotations)
+    print(f"Wrote {options.out / clusters}, {options.out / saved} and {options.out / report}.")
 
 
 def _fit(options: argparse.Namespace) -> int:
@@ -200,7 +247,8 @@ def _fit(options: argparse.Namespace) -> int:
         # Matched now, so that a mistake does not wait for the end of the fit.
         for note in aligned(annotations, model.data.samples)[1]:
             print(note)
-    return 0 if _run(model, options, annotations).complete else INTERRUPTED
+    _run(model, options, annotations)
+    return 0
 
 
 def _predict(options: argparse.Namespace) -> int:
@@ -228,13 +276,19 @@ def _demo(options: argparse.Namespace) -> int:
     from itertools import count
 
     from omixture.inference.agreement import adjusted_rand
+    from omixture.inference.checkpoints import has_chains
 
     fresh = (Path(f"omixture-demo-{number}" if number > 1 else "omixture-demo") for number in count(1))
-    options.out = options.out or next(path for path in fresh if options.overwrite or not path.exists())
+    free = (
+        p
+        for p in fresh
+        if options.overwrite or not p.exists() or (options.resume and has_chains(p / CHECKPOINT))
+    )
+    options.out = options.out or next(free)
     _check_folder(options)
     blocks, truth = om.simulate()
     fit = _run(om.Mixture(blocks, "auto"), options)
     score = adjusted_rand(truth.to_numpy(), fit.labels[truth.index].to_numpy())
     recovery = f"Recovery (adjusted Rand index, 1 is perfect): {score:.2f}"
     print(f"The data had {truth.nunique()} true clusters. {recovery}")
-    return 0 if fit.complete else INTERRUPTED
+    return 0

@@ -19,14 +19,17 @@ from omixture.families import Family
 from omixture.fit import Fit
 from omixture.inference import cavi
 from omixture.inference.approximating import approximate
+from omixture.inference.checkpoints import Checkpoint
+from omixture.inference.fingerprint import by_field
 from omixture.inference.plan import SAMPLERS, Options, Plan, check_draws, check_memory, make_plan
 from omixture.inference.resolve import Resolved, resolve
 from omixture.inference.start import Start, checked_init
+from omixture.io.files import FilePath
 from omixture.model.joint import Joint, State
 from omixture.numerics.threads import using
 from omixture.progress import status
 from omixture.results.diagnostics import DISTRUST
-from omixture.results.draws import Draws, assemble
+from omixture.results.draws import Draws, assemble, from_chains
 from omixture.results.predictive import count_rounding
 
 if TYPE_CHECKING:
@@ -197,6 +200,7 @@ class Mixture:
         progressbar: bool = True,
         client: Any = None,
         mp_ctx: Any = None,
+        checkpoint: FilePath | None = None,
     ) -> Fit:
         """Fit the mixture, and warn if the computation has a problem.
 
@@ -228,6 +232,9 @@ class Mixture:
             A `dask.distributed.Client` on which to run the chains, starts and candidate values of k.
         mp_ctx
             How to start worker processes, as in `pm.sample`.
+        checkpoint
+            A folder in which a sampler keeps its progress. If it holds this run already, the run goes on from
+            there to exactly the draws that it would have had, with the saved seed if none is given.
 
         Returns
         -------
@@ -237,20 +244,27 @@ class Mixture:
         Raises
         ------
         InputError
-            If an option is invalid, or the fit would not fit in memory.
+            If an option is invalid, the fit would not fit in memory, or the checkpoint is of another run.
         FitError
             If no cluster can explain a sample, the ELBO falls, or a worker dies.
         """
+        saved = None if checkpoint is None else Checkpoint(checkpoint)
+        if random_seed is None and saved:
+            random_seed = saved.seed
         if random_seed is None or isinstance(random_seed, np.random.Generator):
             random_seed = int(np.random.default_rng(random_seed).integers(2**32))
-        options = Options(method, draws, tune, chains, cores, thin, random_seed)
-        checked_init(init, self.data.samples, self._request.k)
+        options = Options(method, draws, tune, chains, cores, thin, random_seed, mp_ctx)
+        start = checked_init(init, self.data.samples, self._request.k)
         check_draws(self.data, self._request.k or 1, options)
+        if saved:
+            saved.require(by_field(self._request) | {"init": start})
         with status("Scaling priors and counting factors", progressbar):
             self._resolve(client)
             extension = self._extension(model) if model is not None or self.hyperpriors else None
         plan = make_plan(self.joint, options, extension)
         check_memory(self.joint, plan)
+        if saved:
+            saved.require(by_field(plan))
         init = checked_init(init, self.data.samples, self.k)
         settings = asdict(plan) | {"init": init if isinstance(init, str) else "labels", "complete": True}
         settings |= {"notes": list(self.data.notes), "versions": {name: version(name) for name in _RECORDED}}
@@ -260,10 +274,9 @@ class Mixture:
                 from omixture.inference.runner import sample
 
                 extension = extension or self._extension(None)
-                records = sample(extension, plan, init, progressbar, client, mp_ctx)
-                settings["complete"] = [len(r.posterior["pi"]) for r in records] == [plan.draws] * plan.chains
-                settings |= {"extended": extension.changed, "added": [v.name for v in extension.added]}
-                result = assemble(extension.layout.joint, records, settings, self._inputs, extension)
+                running = {"progressbar": progressbar, "client": client, "mp_ctx": mp_ctx}
+                records = sample(extension, plan, init, checkpoint=saved, **running)
+                result = from_chains(extension, records, settings, self._inputs)
             else:
                 with status(f"Fitting by {plan.method.upper()}", progressbar):
                     result = self._approximate(plan, init, settings, client)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -91,7 +91,7 @@ class Dataset:
     #: The blocks, by name.
     blocks: dict[str, Block]
     #: What was assumed or noticed on the way in, in plain words.
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
     def take(self, samples: np.ndarray) -> Dataset:
         """Keep the samples at these increasing positions."""

@@ -13,7 +13,7 @@ from omixture.inference.agreement import adjusted_rand
 from omixture.inference.chunks import chunked_update
 from omixture.inference.gibbs import Assignment, assign, draw_labels
 from omixture.inference.plan import SECONDS, Plan
-from omixture.inference.recorder import Record, Recorder, batch_size
+from omixture.inference.recorder import Log, Record, Recorder, batch_size
 from omixture.inference.start import Start
 from omixture.model.joint import Joint, State
 from omixture.model.points import stacked
@@ -49,16 +49,18 @@ def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tu
         membership = reduce(np.add, (_assign(joint, draw(rng)).probabilities for _ in range(count))) / count
 
     recorder = Recorder(joint, joint.allocation.classes, plan.draws, membership=membership)
+    log = Log(plan.draws)
     for batch in batched(range(plan.draws), batch_size(joint)):
         states = [draw(rng) for _ in batch]
         labels = np.array([draw_labels(rng, membership) for _ in batch])
         prevalence = stacked([state.prevalence for state in states])
         profiles = list(map(stacked, zip(*(state.profiles for state in states), strict=True)))
         densities: Any = plan.pointwise and stacked([_assign(joint, s, s.labels)._asdict() for s in states])
-        recorder.add(State(labels, prevalence, profiles), Assignment(**densities) if densities else None)
+        assignments = Assignment(**densities) if densities else None
+        log.add(recorder.add(State(labels, prevalence, profiles), assignments))
     optimisation = xr.Dataset(record | {"elbo": ("iteration", elbo)})
     indices = {dim: np.arange(size) for dim, size in optimisation.sizes.items()}
-    return recorder.finish({}), optimisation.assign_coords(indices), converged
+    return log.finish(membership), optimisation.assign_coords(indices), converged
 
 
 def _assign(joint: Joint, state: State, labels: Any = None) -> Assignment:

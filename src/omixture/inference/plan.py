@@ -1,17 +1,18 @@
 """Checks a fit's options, and chooses those that were left out."""
 
-from dataclasses import dataclass
-from multiprocessing import get_all_start_methods, get_start_method
+from dataclasses import dataclass, field
+from multiprocessing import current_process
 from typing import Any
 
 import numpy as np
-import psutil
 
 from omixture.data.blocks import Dataset
 from omixture.errors import InputError, whole_number
 from omixture.inference.recorder import bytes_per_draw
 from omixture.inference.tempering import RUNGS
+from omixture.inference.workers import context_for
 from omixture.model.joint import Joint
+from omixture.numerics.memory import available_memory
 from omixture.numerics.threads import available_cores
 
 SAMPLERS = ("gibbs", "collapsed", "tempered")
@@ -39,8 +40,10 @@ class Options:
     cores: int | None
     thin: int | None
     random_seed: Any
+    mp_ctx: Any = None
 
     def __post_init__(self) -> None:
+        context_for(self.mp_ctx)
         if self.method is not None and self.method not in METHODS:
             raise InputError(f"`method` must be one of {', '.join(METHODS)}; got {self.method!r}.")
         for name, least in dict(draws=1, tune=0, chains=1, cores=1, thin=1, random_seed=0).items():  # noqa: C408
@@ -57,8 +60,9 @@ class Plan:
     tune: int
     chains: int
     thin: int
-    cores: int
-    processes: int
+    #: The draws do not depend on these two.
+    cores: int = field(compare=False)
+    processes: int = field(compare=False)
     pointwise: bool
     seed: int
 
@@ -100,9 +104,10 @@ def make_plan(joint: Joint, options: Options, extension: Any = None) -> Plan:
     thin = int(options.thin or (1 if options.draws else spare))
     tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
-    start_method = get_start_method(allow_none=True) or get_all_start_methods()[0]
+    start_method = context_for(options.mp_ctx).get_start_method()
     worth_processes = options.cores or cost * thin * (draws + tune) > (0.2 if start_method == "fork" else 5)
-    processes = min(cores, chains) if worth_processes else 1
+    # The workers of a `multiprocessing.Pool` may not have workers of their own.
+    processes = min(cores, chains) if worth_processes and not current_process().daemon else 1
     return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
 
 
@@ -125,7 +130,7 @@ def check_memory(joint: Joint, plan: Plan) -> None:
 
 def _require(chains: int, draws: int, per_draw: int, working: float) -> None:
     stored = 1.25 * chains * draws * per_draw
-    free = psutil.virtual_memory().available
+    free = available_memory()
     if stored + working > free:
         fewer = "fewer `draws` (with `thin` to run as long) or `chains`"
         change = fewer if stored > working else "method='cavi'"

@@ -25,6 +25,16 @@ class Record(NamedTuple):
     probabilities: np.ndarray
     #: Whole states at evenly spaced draws.
     states: list[State]
+    #: A sampler's packed state after the last draw.
+    end: bytes = b""
+
+
+class Batch(NamedTuple):
+    """Some consecutive draws of a `Record`."""
+
+    posterior: dict[str, np.ndarray]
+    statistics: dict[str, np.ndarray]
+    states: list[State]
 
 
 def label_type(k: int) -> type:
@@ -53,45 +63,59 @@ def batch_size(joint: Joint) -> int:
     return max(BATCH_BYTES // (state_bytes(joint) + 8 * joint.n * (joint.k + scores)), 1)
 
 
+def state_spacing(joint: Joint, draws: int, chains: int) -> int:
+    """Return how many draws apart whole states are kept. All the chains share one allowance."""
+    kept = -(-np.clip(STATE_BYTES // state_bytes(joint), FEWEST_STATES, MOST_STATES) // chains)
+    return int(-(-draws // kept))
+
+
 class Recorder:
-    """Collects one chain.
+    """Relabels one chain.
 
     Each draw is matched to the chain's running mean of label probabilities, so nothing of size
     draws x samples x clusters is ever stored. Clusters change places only within their `classes`, and
-    never in a variational fit, which gives its `membership`. All the `chains` share one allowance of whole states.
+    never in a variational fit, which gives its `membership`. A run's `first` draw always keeps its state.
     """
 
     def __init__(
-        self, joint: Joint, classes: np.ndarray, draws: int, chains: int = 1, membership: Any = None
+        self,
+        joint: Joint,
+        classes: np.ndarray,
+        draws: int,
+        chains: int = 1,
+        membership: Any = None,
+        first: int = 0,
     ) -> None:
-        self.joint, self.classes, self.draws, self.membership = joint, classes, draws, membership
-        self.orders = np.tile(np.arange(joint.k), (draws, 1))
-        self.posterior: dict[str, np.ndarray] = {}
-        self.statistics: dict[str, np.ndarray] = {}
-        self.states: list[State] = []
+        self.joint, self.classes, self.membership, self.first = joint, classes, membership, first
         self.total = np.zeros((joint.n, joint.k))
-        self.stored = 0
-        kept = -(-np.clip(STATE_BYTES // state_bytes(joint), FEWEST_STATES, MOST_STATES) // chains)
-        self.spacing = -(-draws // kept)
+        self.stored, self.spacing = 0, state_spacing(joint, draws, chains)
 
-    def add(self, states: State, assignments: Assignment | None) -> None:
-        """Relabel and store some draws, whose arrays are stacked on a first axis."""
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The mean over the draws so far of the labels' conditional probabilities."""
+        return self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)
+
+    def add(
+        self, states: State, assignments: Assignment | None, others: dict[str, tuple] | None = None
+    ) -> Batch:
+        """Relabel some draws, whose arrays are stacked on a first axis. `others` come with their dimensions."""
         labels, log_pi = states.labels, states.prevalence["log_pi"]
-        orders = self.orders[self.stored : self.stored + len(labels)]
+        orders = np.tile(np.arange(self.joint.k), (len(labels), 1))
         if self.membership is None and assignments:
             reference = self.total if self.stored else settle_reference(labels, self.classes)
             orders[:] = match_draws(labels, reference, self.classes)
             _add_reordered(assignments.probabilities, orders, self.total)
 
-        self._store(self.posterior, "pi", reorder(np.exp(log_pi), orders, ("cluster",)))
-        self._store(self.posterior, "z", renumber(labels, orders), label_type(self.joint.k))
+        batch = Batch({"pi": reorder(np.exp(log_pi), orders, ("cluster",))}, {}, [])
+        batch.posterior["z"] = renumber(labels, orders).astype(label_type(self.joint.k))
         for component, values in self.joint.paired(states.profiles):
             variables = component.variables(values)
             for name, dims in component.reported.items():
-                array = reorder(variables[name], orders, dims)
-                self._store(self.posterior, f"{component.name}_{name}", array)
+                batch.posterior[f"{component.name}_{name}"] = reorder(variables[name], orders, dims)
+        for name, (array, dims) in (others or {}).items():
+            batch.posterior[name] = reorder(array, orders, dims)
         for name in ("data_logp", "log_density") if assignments else ():
-            self._store(self.statistics, name, getattr(assignments, name))
+            batch.statistics[name] = getattr(assignments, name)
 
         # What selection has switched off is of no use to a summary, and nor are these samples' own unknowns.
         kept = []
@@ -100,27 +124,46 @@ class Recorder:
             kept.append(
                 (values, [n for n in values if not n.endswith(("_own", "_shared")) and n not in local])
             )
-        for draw in range(-self.stored % self.spacing, len(labels), self.spacing):
+        numbers = self.stored + np.arange(len(labels))
+        for draw in np.flatnonzero((numbers % self.spacing == 0) | (numbers == self.first)):
             profiles = [{name: values[name][draw, ...].copy() for name in used} for values, used in kept]
             state = State(labels[draw], {"log_pi": log_pi[draw]}, profiles)
-            self.states.append(self.joint.reordered(state, orders[draw]))
-        self.stored += len(labels)  # Last, so that Ctrl-C cannot leave half a batch counted.
+            batch.states.append(self.joint.reordered(state, orders[draw]))
+        self.stored += len(labels)
+        return batch
 
-    def finish(self, others: dict[str, tuple[np.ndarray, tuple[str, ...]]]) -> Record:
-        """Return what has been recorded, with other variables' draws, given as they came and with their dimensions."""
-        posterior = {name: array[: self.stored] for name, array in self.posterior.items()}
-        statistics = {name: array[: self.stored] for name, array in self.statistics.items()}
-        for name, (array, dims) in others.items():
-            posterior[name] = reorder(array[: self.stored], self.orders[: self.stored], dims)
+
+class Log:
+    """Collects one chain's batches, in arrays with room for this many draws."""
+
+    def __init__(self, draws: int) -> None:
+        self.draws, self.stored = draws, 0
+        self.posterior: dict[str, np.ndarray] = {}
+        self.statistics: dict[str, np.ndarray] = {}
+        self.states: list[State] = []
+
+    def add(self, batch: Batch) -> None:
+        """Store the next draws."""
+        stop = self.stored + len(batch.posterior["pi"])
+        for arrays, new in ((self.posterior, batch.posterior), (self.statistics, batch.statistics)):
+            for name, array in new.items():
+                if name not in arrays:
+                    arrays[name] = np.empty((self.draws, *array.shape[1:]), array.dtype)
+                arrays[name][self.stored : stop] = array
+        self.states += batch.states
+        self.stored = stop
+
+    def since(self, draw: int, state: int) -> Batch:
+        """Return what follows this many draws and states."""
+        posterior = {name: array[draw : self.stored] for name, array in self.posterior.items()}
+        statistics = {name: array[draw : self.stored] for name, array in self.statistics.items()}
+        return Batch(posterior, statistics, self.states[state:])
+
+    def finish(self, probabilities: np.ndarray) -> Record:
+        """Hand everything over, so that nothing is held twice."""
+        posterior, statistics, states = self.since(0, 0)
         self.posterior, self.statistics = {}, {}
-        mean = self.total / np.maximum(self.total.sum(axis=1, keepdims=True), 1e-300)
-        probabilities = mean if self.membership is None else self.membership
-        return Record(posterior, statistics, probabilities, self.states)
-
-    def _store(self, arrays: dict[str, np.ndarray], name: str, batch: np.ndarray, dtype: Any = None) -> None:
-        if name not in arrays:
-            arrays[name] = np.empty((self.draws, *batch.shape[1:]), dtype or batch.dtype)
-        arrays[name][self.stored : self.stored + len(batch)] = batch
+        return Record(posterior, statistics, probabilities, states)
 
 
 @kernel

@@ -1,165 +1,189 @@
-"""What surrounds a call of `pm.sample` in a fit: recording, Ctrl-C, workers, and steps for added variables."""
+"""Runs a plan's chains with `pm.sample`, from wherever they have got to: here, in workers or on a Dask cluster."""
 
-import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
-from pymc.sampling.parallel import ParallelSamplingError
 
-from omixture.errors import FitError
 from omixture.inference import collapsed, gibbs
+from omixture.inference.checkpoints import Checkpoint
+from omixture.inference.fingerprint import model_fingerprint
+from omixture.inference.following import Follower, finished
 from omixture.inference.plan import Plan
-from omixture.inference.recorder import Record, Recorder, batch_size
+from omixture.inference.recorder import Batch, Log, Record
 from omixture.inference.steps import STEPS, GibbsStep
+from omixture.inference.tracks import Bookmark, Track
+from omixture.inference.workers import Send, in_processes
 from omixture.model.extension import Extension
-from omixture.model.points import stacked
+from omixture.model.names import coordinates
 from omixture.numerics.threads import mapper, using
 from omixture.progress import counter
+from omixture.signals import STOPPING, deferred
+
+#: Chains to run, each as its number and the bookmark from which it goes on, if any.
+type Share = list[tuple[int, Bookmark | None]]
 
 # PyTensor's settings are global, so the threads of a Dask worker take turns.
 _pymc_lock = threading.Lock()
-#: The sampler statistics that a fit keeps, besides ``data_logp``.
-_KEPT = ("swap_rate", "round_trips", "diverging")
-
-
-def sample(
-    extension: Extension, plan: Plan, init: Any, progressbar: bool, client: Any, mp_ctx: Any
-) -> list[Record]:
-    """Run a plan's chains, here or on a Dask cluster."""
-    length, records = plan.tune + plan.draws, []
-    run = partial(_chains, init=init, mp_ctx=mp_ctx)
-    with counter(f"{plan.chains} {plan.method} chains", plan.chains * length, progressbar) as report:
-        if client is None:
-            return longest(run(extension, plan, range(plan.chains), report))
-        jobs = [(replace(plan, cores=1, processes=1), range(c, c + 1), int) for c in range(plan.chains)]
-        for chain in mapper(client, extension)(run, jobs):
-            records += chain
-            report(length)
-    return records
-
-
-def _chains(extension: Extension, plan: Plan, chains: range, report: Any, init: Any, mp_ctx: Any) -> list:
-    """Run these chains as a user could: `pm.sample`, with a public step, on the declared model."""
-    step = STEPS[plan.method](model=extension, thin=plan.thin, init=init)
-    run = Run(extension, step, plan, chains, report)
-    with run.options() as options:
-        pm.sample(plan.draws, tune=plan.tune, model=extension.model, callback=run, mp_ctx=mp_ctx, **options)
-    return run.records()
 
 
 class _Stop(Exception):
     """Ends all the chains. After a `KeyboardInterrupt`, PyMC would go on to the next."""
 
 
-class Run:
-    """The callback of `pm.sample`, which passes each chain's draws to its `Recorder`.
+def sample(
+    extension: Extension,
+    plan: Plan,
+    init: Any,
+    *,
+    earlier: list[Track] | None = None,
+    checkpoint: Checkpoint | None = None,
+    progressbar: bool = False,
+    client: Any = None,
+    mp_ctx: Any = None,
+) -> list[Record]:
+    """Run every chain to the plan's length, going on from any `earlier` tracks or from a checkpoint.
 
-    PyMC's own trace keeps the sampler statistics and any added variables. The mixture's variables are far
-    larger, so they are relabelled and stored as they arrive, and the warm-up's are never stored.
+    Ctrl-C is put off until a draw is whole, and gives the draws so far. So is SIGTERM, if there is a
+    checkpoint to keep them in. A second signal falls back on the last bookmarks.
     """
+    tracks = earlier or [Track(Log(plan.draws)) for _ in range(plan.chains)]
+    job, length = _Job(extension, plan, init, first=tracks[0].log.stored), plan.tune + plan.draws
+    if checkpoint:
+        # Another machine's rounding could settle on another k, or other numbers of factors.
+        sizes = {dim: len(labels) for dim, labels in coordinates(extension.declared.joint).items()}
+        checkpoint.require({"model": [sizes, model_fingerprint(extension)]})
+        checkpoint.restore(tracks)
+    left = [(number, track.bookmark) for number, track in enumerate(tracks) if track.position < length]
+    steps = sum(length - track.position for track in tracks)
+    with counter(f"{plan.chains} {plan.method} chains", steps, progressbar) as report:
 
-    def __init__(self, extension: Extension, step: GibbsStep, plan: Plan, chains: range, report: Any) -> None:
-        self.extension, self.step, self.plan, self.chains, self.report = extension, step, plan, chains, report
-        joint, self.traces, self.interrupted = step.layout.joint, dict[int, Any](), False
-        self.recorders = [Recorder(joint, extension.classes, plan.draws, plan.chains) for _ in chains]
-        self.waiting, self.batch = [list[Any]() for _ in chains], batch_size(joint)
+        def receive(message: tuple[int, int | Batch | Bookmark]) -> None:
+            number, news = message
+            if isinstance(news, Batch):
+                tracks[number].log.add(news)
+            elif isinstance(news, Bookmark):
+                tracks[number].bookmark = news
+                if checkpoint:
+                    checkpoint.save(number, tracks[number])
+            else:
+                report(news)
 
-    def __call__(self, trace: Any, draw: Any) -> None:
-        """Take one draw."""
-        self.traces[draw.chain] = trace
-        if not draw.tuning:
-            point, assignment = self.step.layout.completed(draw.point), draw.stats[0].assignment
-            if self.step.added or any(self.extension.obstacles):
-                assignment = self.step.reassessed(draw.point)._replace(probabilities=assignment.probabilities)
-            self.waiting[draw.chain].append((point, assignment._asdict()))
-            if len(self.waiting[draw.chain]) == self.batch:
-                self._record(draw.chain)
-        self.report(1)
-        if self.interrupted:
-            raise _Stop
+        if client is not None:
+            remote = replace(job, plan=replace(plan, cores=1, processes=1), streaming=False)
+            for messages in mapper(client, remote)(_collected, [([chain],) for chain in left]):
+                for message in messages:
+                    receive(message)
+        elif left:
+            with deferred(STOPPING if checkpoint else [signal.SIGINT], insist=_Stop) as signals:
+                with suppress(_Stop):
+                    _share_out(job, left, receive, lambda: bool(signals), mp_ctx)
+                signals.discard(signal.SIGINT)
+    return _longest([record for track in tracks if (record := finished(extension, plan, track))])
 
-    def _record(self, chain: int) -> None:
-        points, assignments = map(stacked, zip(*self.waiting[chain], strict=True))
-        self.waiting[chain] = []
-        self.recorders[chain].add(self.step.layout.read(points), gibbs.Assignment(**assignments))  # type: ignore[arg-type]
 
-    @contextmanager
-    def options(self) -> Iterator[dict[str, Any]]:
-        """Prepare the process, and give the arguments that `pm.sample` needs besides the run's length."""
-        plan, model = self.plan, self.extension.model
-        # PyMC spawns one stream for each chain, so skipping the earlier ones gives a chain its own anywhere.
-        rng = np.random.default_rng(np.random.SeedSequence(plan.seed, n_children_spawned=self.chains.start))
-        options: dict[str, Any] = {"chains": len(self.chains), "cores": plan.processes, "random_seed": rng}
-        options |= {"quiet": True, "compute_convergence_checks": False, "blas_cores": None}
+def _share_out(job: "_Job", chains: Share, receive: Send, stopping: Callable[[], bool], mp_ctx: Any) -> None:
+    if (count := min(job.plan.processes, len(chains))) == 1:
+        return job(chains, receive, stopping)
+    job.warm_up()
+    shares = [chains[len(chains) * i // count : len(chains) * (i + 1) // count] for i in range(count)]
+    return in_processes(job, shares, receive, stopping, mp_ctx)
+
+
+def _collected(job: "_Job", share: Share) -> list[Any]:
+    messages: list[Any] = []
+    replace(job)(share, messages.append, lambda: False)  # A copy, since a worker's threads share the job.
+    return messages
+
+
+@dataclass(eq=False)
+class _Job:
+    """Runs chains as a user could: `pm.sample`, with a public step, on the declared model."""
+
+    extension: Extension
+    plan: Plan
+    init: Any
+    #: How many draws each chain had before this run.
+    first: int
+    #: Whether what is sent arrives at once, so that bookmarks on the way are of use.
+    streaming: bool = True
+
+    @cached_property
+    def steps(self) -> list[Any]:
+        step = STEPS[self.plan.method](model=self.extension, thin=self.plan.thin, init=self.init)
+        return [step, *_other_steps(self.extension, step)]
+
+    def warm_up(self) -> None:
+        """Encode the data and compile the kernels once, so that no worker repeats either."""
+        with _pymc_lock:
+            rng, step = np.random.default_rng(0), self.steps[0]
+        joint = step.declared.joint.fresh()
+        state = step.start.at(rng, rng.integers(joint.k, size=joint.n))
+        gibbs.sweep(rng, joint, state, step.chain.move and collapsed.sweep)
+
+    def __call__(self, share: Share, send: Send, stopping: Callable[[], bool]) -> None:
+        def call(item: tuple[int, tuple[int, Bookmark | None]]) -> tuple[int, int]:
+            place, (number, bookmark) = item
+            return number - place, bookmark.position if bookmark else 0
+
+        with _pymc_lock, using(self.plan.cores // self.plan.processes), suppress(_Stop):
+            untuned = [step.sampling_state for step in self.steps]
+            # One call serves consecutive chains that have got equally far.
+            for (_, position), group in groupby(enumerate(share), call):
+                for step, state in zip(self.steps, untuned, strict=True):
+                    step.sampling_state = state
+                self._sample([chain for _, chain in group], position, send, stopping)
+
+    def _sample(self, chains: Share, position: int, send: Send, stopping: Callable[[], bool]) -> None:
+        extension, plan, model = self.extension, self.plan, self.extension.model
+        following, follower = iter(chains), Follower(extension, plan, self.steps, send, self.first)
+
+        def begin(point: Any) -> Any:
+            if stopping():
+                raise _Stop
+            return follower.begin(*next(following), point)
+
+        def callback(trace: Any, draw: Any) -> None:
+            follower.take(trace, draw)
+            stop = stopping()
+            if stop or follower.done or (self.streaming and follower.due):
+                follower.mark(draw.point)
+            if stop:
+                raise _Stop
+
+        self.steps[0].on_start, tune = begin, max(plan.tune - position, 0)
         # PyMC's trace needs a variable. The labels take no computing, and `pi` no room.
-        short = self.extension.labels_free and self.step.target.n <= 1000
-        options["var_names"] = list(self.extension.traced) or ["z" if short else model.free_RVs[0].name]
-        # Given the real model, PyMC would put a dense copy of its data in the result.
-        options["idata_kwargs"] = {"model": pm.Model(model=None)}
-        with _pymc_lock, using(plan.cores // plan.processes):
-            options["step"] = [self.step, *_other_steps(self.extension, self.step)]
-            if plan.processes > 1:
-                self._warm_up()
-            try:
-                # The trace's function is too quick, and too short-lived, to repay compiling.
-                with pytensor.config.change_flags(linker="py"), self._deferring_ctrl_c(), suppress(_Stop):
-                    yield options
-            except ParallelSamplingError as error:
-                raise FitError(str(error)) from error
-            except (EOFError, ConnectionError) as error:
-                if not self.interrupted:
-                    raise FitError("A worker process died, perhaps out of memory. Try cores=1.") from error
-
-    def _warm_up(self) -> None:
-        """Encode the data and load the kernels before forking, so that no worker repeats either."""
-        rng, joint = np.random.default_rng(0), self.step.declared.joint.fresh()
-        state = self.step.start.at(rng, rng.integers(joint.k, size=joint.n))
-        gibbs.sweep(rng, joint, state, self.step.chain.move and collapsed.sweep)
-
-    @contextmanager
-    def _deferring_ctrl_c(self) -> Iterator[None]:
-        """Put Ctrl-C off until a draw is whole. Raised inside a compiled call, it would lose the run.
-
-        A second Ctrl-C takes effect at once. Forked workers inherit the handler, and wait to be told to stop.
-        """
-
-        def request(*_: Any) -> None:
-            if self.interrupted:
-                raise _Stop if os.getpid() == parent else KeyboardInterrupt
-            self.interrupted = True
-
-        # Only the main thread gets signals, and a program may have a handler of its own.
-        parent, ours = os.getpid(), threading.current_thread() is threading.main_thread()
-        if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, request)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def records(self) -> list[Record]:
-        """Return the chains that have any draws."""
-        for chain in [chain for chain, draws in enumerate(self.waiting) if draws]:
-            self._record(chain)
-        records, tune = [], self.plan.tune
-        for chain, trace in sorted(self.traces.items()):
-            if count := self.recorders[chain].stored:
-                traced = {n: (trace.get_values(n, tune), dims) for n, dims in self.extension.traced.items()}
-                records.append(record := self.recorders[chain].finish(traced))
-                for name in sorted(trace.stat_names.intersection(_KEPT)):
-                    record.statistics[name] = trace.get_sampler_stats(name, burn=tune)[:count]
-        return records
+        short = extension.labels_free and extension.declared.joint.n <= 1000
+        # The trace's function is too quick, and too short-lived, to repay compiling.
+        with pytensor.config.change_flags(linker="py"):
+            pm.sample(
+                plan.tune + plan.draws - position - tune,
+                tune=tune,
+                model=model,
+                step=list(self.steps),
+                callback=callback,
+                chains=len(chains),
+                cores=1,
+                # PyMC spawns one stream for each chain, so skipping the earlier ones gives a chain its own anywhere.
+                random_seed=np.random.default_rng(
+                    np.random.SeedSequence(plan.seed, n_children_spawned=chains[0][0])
+                ),
+                var_names=list(extension.traced) or ["z" if short else model.free_RVs[0].name],
+                # Given the real model, PyMC would put a dense copy of its data in the result.
+                idata_kwargs={"model": pm.Model(model=None)},
+                quiet=True,
+                compute_convergence_checks=False,
+                blas_cores=None,
+            )
 
 
 def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
@@ -174,7 +198,7 @@ def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
     return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
 
 
-def longest(records: list[Record]) -> list[Record]:
+def _longest(records: list[Record]) -> list[Record]:
     """Keep the chains that hold the most draws between them. Only Ctrl-C leaves them unequal."""
     if not records:
         raise KeyboardInterrupt

@@ -1,6 +1,7 @@
 """The PyMC step methods: thin adapters over `gibbs.py`, `collapsed.py` and `tempering.py`."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, override
 
@@ -288,6 +289,8 @@ class GibbsStep(MixtureStep):
 
     name = "gibbs"
     stats_dtypes_shapes = _STATISTICS
+    #: If set, it is given each chain's first point, and returns the one to use. PyMC has by then reset every step.
+    on_start: Callable[[Point], Point] | None = None
 
     def __init__(self, *, model: Any = None, thin: int = 1, init: Any = None, rng: Any = None) -> None:
         extension, self.thin = extension_of(model), whole_number(thin, "`thin`", 1)
@@ -301,6 +304,22 @@ class GibbsStep(MixtureStep):
             )
 
     @override
+    def step(self, point: Point) -> Result:
+        return super().step(self.on_start(point) if self.on_start and self.chain.state is None else point)
+
+    def memory(self) -> tuple:
+        """Return all that the next draws depend on, besides the point. It shares its arrays with the chain."""
+        return self.chain.memory(), self._written, self.added and self.added.separable
+
+    def restore(self, memory: tuple) -> None:
+        """Go on from the `memory` of a step on the same model."""
+        chain, self._written, separable = memory
+        self.chain.restore(*chain)
+        self.rng, self._starting = self.chain.rng, False
+        if self.added:
+            self.added.separable = separable
+
+    @override
     def advance(self, point: Point) -> Result:
         chain = self.chain
         if chain.state is None or not all(map(_same, point.values(), self._written.values())):
@@ -312,7 +331,7 @@ class GibbsStep(MixtureStep):
             chain.state = self._with_added(point, chain.state, state) if self.added else state
         if not self.tune:
             assignment = gibbs.with_censoring_integrated(chain.joint, state, assignment)
-        self._written: Point = self.layout.write(point, chain.state)
+        self._written = self.layout.write(point, chain.state)
         return self._written.copy(), [self._statistics(assignment, chain.state.labels)]
 
 
@@ -358,7 +377,12 @@ class TemperedStep(GibbsStep):
     @override
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self.chain.move = self.ladder = tempering.Ladder(self.rungs, tune * self.thin)
+        self.chain.move = tempering.Ladder(self.rungs, tune * self.thin)
+
+    @property
+    def ladder(self) -> Any:
+        """The chain's `Ladder`."""
+        return self.chain.move
 
     @override
     def _statistics(self, assignment: gibbs.Assignment, labels: np.ndarray) -> Statistics:

@@ -1,6 +1,5 @@
 """One setting for how many threads this process may use, and work shared among them."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+import joblib
 from threadpoolctl import ThreadpoolController
 
 #: Multiply-adds below which starting threads costs more than it saves.
@@ -18,8 +18,8 @@ _libraries = cache(ThreadpoolController)
 
 
 def available_cores() -> int:
-    """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may run on, within any container's quota."""
+    return joblib.cpu_count()
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Joins chains into one result, with the same cluster numbers throughout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import xarray as xr
 
 from omixture.data.blocks import Schema
 from omixture.inference.agreement import group_chains, mean_distance
+from omixture.inference.fingerprint import model_fingerprint
 from omixture.inference.matching import best_order, by_size, renumber, reorder
 from omixture.inference.recorder import BATCH_BYTES, Record
 from omixture.model.joint import Joint, State
@@ -17,6 +18,15 @@ from omixture.model.names import coordinates, observed_variable, stored_variable
 
 #: Seconds of passes over the data, by `Joint.marginal_cost`, that one summary may spend.
 SUMMARY_SECONDS = 2.0
+
+
+class End(NamedTuple):
+    """Where a chain stopped."""
+
+    #: The sampler's packed state.
+    sampler: bytes
+    #: How many of the fit's whole states are this chain's.
+    states: int
 
 
 @dataclass(eq=False)
@@ -33,6 +43,15 @@ class Draws:
     settings: dict[str, Any]
     #: The blocks as the user gave them, with the constant features that the model leaves out.
     inputs: list[Schema]
+    #: For a sampler, what each chain needs to go on.
+    ends: list[End] = field(default_factory=list)
+    #: What `count_rounding` added to each sample's log-likelihood, if anything.
+    rounding: np.ndarray | None = None
+    #: The PyMC model, if it was changed. It is neither saved nor pickled.
+    model: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"model": None}
 
     @property
     def approximate(self) -> bool:
@@ -86,6 +105,17 @@ def evenly(length: int, most: int | None) -> np.ndarray:
     """Return at `most` evenly spaced positions."""
     count = min(length, most or length)
     return np.arange(count) * length // max(count, 1)
+
+
+def from_chains(extension: Any, chains: list[Record], settings: dict, inputs: list) -> Draws:
+    """Assemble a sampler's chains, with what it takes to go on with them."""
+    complete = [len(chain.posterior["pi"]) for chain in chains] == [settings["draws"]] * settings["chains"]
+    settings = settings | {"complete": complete, "extended": extension.changed}
+    settings |= {"added": [v.name for v in extension.added], "model": model_fingerprint(extension)}
+    draws = assemble(extension.layout.joint, chains, settings, inputs, extension)
+    draws.ends = [End(chain.end, len(chain.states) * (c in draws.chains)) for c, chain in enumerate(chains)]
+    draws.model = extension.model if extension.changed else None
+    return draws
 
 
 def assemble(

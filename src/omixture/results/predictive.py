@@ -3,7 +3,6 @@
 from typing import cast
 
 import numpy as np
-import psutil
 import xarray as xr
 from scipy.special import logsumexp
 
@@ -12,6 +11,7 @@ from omixture.errors import InputError
 from omixture.model.joint import State
 from omixture.model.names import coordinates, observed_variable
 from omixture.model.observation import LogNormalised
+from omixture.numerics.memory import available_memory
 from omixture.results.draws import Draws, labelled
 from omixture.results.parts import alone, chunks, generator
 
@@ -25,7 +25,7 @@ def predictive(draws: Draws, count: int | None) -> xr.DataTree:
     """Draw each observed cell afresh, given a state and the sample's label and factor scores under it."""
     joint, rng, cells = draws.joint, generator(draws), draws.joint.n * draws.joint.width
     states = draws.some_states(count or max(CELLS // cells, FEWEST_DRAWS))
-    if (needed := 16 * cells * (len(states) + 4)) > psutil.virtual_memory().available:
+    if (needed := 16 * cells * (len(states) + 4)) > available_memory():
         raise InputError(
             f"{len(states)} dense replicates of these data need {needed / 1e9:,.1f} GB, which is more than is free. "
             "Ask for fewer `draws`, or use `fit.check()`."
@@ -76,6 +76,6 @@ def count_rounding(draws: Draws, with_jacobian: bool = False) -> None:
                 variables = component.cells_given_data(rng, own.profiles[0], own.labels)
                 change = observed.log_rounding(variables) + with_jacobian * observed.log_jacobian
                 log_ratio[rows] += component.cell_weight * change
-    correction = logsumexp(log_ratios, axis=0, b=1 / len(states))
+    draws.rounding = correction = logsumexp(log_ratios, axis=0, b=1 / len(states))
     idata["log_likelihood"]["data"].to_numpy()[:] += correction[draws.seen]
     idata["sample_stats"]["data_logp"].to_numpy()[:] += correction.sum()

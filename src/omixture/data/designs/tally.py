@@ -27,6 +27,14 @@ class Tally:
             self.moves_left -= moved
         return self.totals
 
+    def memory(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Return what `restore` takes after the design."""
+        return self.labels, self.totals, self.moves_left
+
+    def restore(self, design: Design, labels: np.ndarray, totals: np.ndarray, moves_left: int) -> None:
+        """Go on from another tally of this design."""
+        self.design, self.labels, self.totals, self.moves_left = design, labels, totals, moves_left
+
 
 @kernel
 def _record_changes(current: np.ndarray, labels: np.ndarray, changes: np.ndarray) -> int:
