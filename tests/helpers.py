@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 import omixture as om
 
@@ -37,3 +38,10 @@ def quick(mixture, method="gibbs", **options):
 def default(model, method=None, **options):
     """Fit with the default run length, on one core, without the warning."""
     return quick(model, method, **{"draws": None, "tune": None, "chains": None} | options)
+
+
+def assert_same_fit(fit, other):
+    """Require every draw, probability and kept state to be equal to the last bit."""
+    assert fit.complete
+    xr.testing.assert_equal(fit.idata, other.idata)
+    np.testing.assert_equal(fit.draws.states, other.draws.states)

@@ -12,7 +12,7 @@ from helpers import quick, separated
 
 import omixture as om
 from omixture.inference import gibbs
-from omixture.inference.recorder import Recorder
+from omixture.inference.recorder import Log
 from omixture.io import files
 
 TABLE = separated()[0]
@@ -78,16 +78,16 @@ def test_data_in_which_nothing_varies_is_refused():
 
 
 def interrupt_after(monkeypatch, draws):
-    """Send this process a real SIGINT once it has recorded this many draws."""
-    add, seen = Recorder.add, [0]
+    """Send this process a real SIGINT once it has stored this many draws."""
+    add, seen = Log.add, [0]
 
-    def counting(self, states, assignments):
-        add(self, states, assignments)
-        before, seen[0] = seen[0], seen[0] + len(states.labels)
+    def counting(self, batch):
+        add(self, batch)
+        before, seen[0] = seen[0], seen[0] + len(batch.posterior["pi"])
         if before < draws <= seen[0]:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Recorder, "add", counting)
+    monkeypatch.setattr(Log, "add", counting)
 
 
 @pytest.mark.parametrize("cores", [1, 2])

@@ -1,12 +1,15 @@
-"""A wheel, and an install from a git URL, each work in a clean environment outside the checkout."""
+"""A wheel, an install from a git URL and the lowest declared versions each work in a clean environment."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +67,49 @@ def test_a_clean_install_runs_the_demo_and_the_readme(source, version, tmp_path)
     (tmp_path / "example.py").write_text(example, encoding="utf-8")
     assert "No problem was found" in run(python, "example.py", folder=tmp_path)
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+WITH_EXTRAS = """
+import anndata, dask.array, mudata, numpy, pandas
+import omixture as om
+
+fit = om.load("omixture-demo/fit.nc").extend(5, cores=1, progressbar=False)
+fit.save("longer.nc")
+assert om.load("longer.nc").idata.equals(fit.idata)
+
+blocks = om.simulate(60, missing=0).blocks
+cells = mudata.MuData({name: anndata.AnnData(blocks[name]) for name in ("rna", "protein")})
+cells.write("cells.h5mu")
+cells["rna"].write_h5ad("rna.h5ad")
+assert om.read("rna.h5ad")["rna"].shape == blocks["rna"].shape
+fit = om.Mixture(om.read("cells.h5mu"), 3).fit("cavi", progressbar=False)
+fit.write_back(cells)
+cells.write("labelled.h5mu")
+
+days = pandas.date_range("2020", periods=60, tz="UTC")
+data = {"a": blocks["protein"].set_axis(days), "b": dask.array.from_array(blocks["rna"].to_numpy(), 25)}
+om.Mixture(data, 3).fit(progressbar=False).save("lazy.nc")
+assert om.load("lazy.nc").labels.index.equals(days)
+"""
+
+
+@pytest.mark.skipif(UV is None, reason="uv is not on PATH")
+def test_the_lowest_declared_versions_run_the_demo_and_save_and_load(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = [
+        *project["dependencies"],
+        *(line for lines in project["optional-dependencies"].values() for line in lines),
+    ]
+    # Pinned, since a resolver would quietly pass over a bound that cannot be installed.
+    pins = [
+        f"{r.name}=={s.version}"
+        for r in map(Requirement, declared)
+        for s in r.specifier
+        if s.operator == ">="
+    ]
+    assert len(pins) == len(declared) - 1  # All but omixture's own extras.
+    run(UV, "venv", "--python", sys.executable, environment := tmp_path / "environment", folder=tmp_path)
+    python, package = environment / "bin" / "python", f"{requirement('wheel', tmp_path)}[all]"
+    run(UV, "pip", "install", "--python", python, "--compile-bytecode", package, *pins, folder=tmp_path)
+    assert float(run(environment / "bin" / "omixture", "demo", folder=tmp_path).split()[-1]) > 0.9
+    run(python, "-c", WITH_EXTRAS, folder=tmp_path)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import quick, separated
 from scipy import stats
 from scipy.special import softmax
 
@@ -124,3 +125,51 @@ def test_hidden_breast_cells_are_imputed(study):
     saved, coverage, _ = score(fitted(hidden, 3, None).impute().cells, tables, hidden)
     assert saved >= 0.2
     assert 0.85 <= coverage <= 0.95
+
+
+@pytest.fixture(scope="module")
+def logs():
+    table = separated(p=12, gap=1.0)[0] / 2 + 8
+    return table, quick(om.Mixture({"a": table, "b": table.iloc[:, :3] - 8}, 3), "cavi")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.exp, np.log, lambda x: x - 8, lambda x: x * 1000, lambda x: 8 + 50 * (x - 8), lambda x: 8 + x / 1e4],
+)
+def test_a_block_on_another_scale_is_refused_by_name(logs, change):
+    table, fit = logs
+    for operation in (fit.predict, fit.impute):
+        with pytest.raises(om.InputError, match="Block 'a' seems to be on another scale"):
+            operation({"a": change(table), "b": table.iloc[:, :3] - 8})
+
+
+def test_a_few_samples_on_another_scale_get_a_warning(logs):
+    with pytest.warns(UserWarning, match="another scale"):
+        assert "another scale" in " ".join(logs[1].predict({"a": np.exp(logs[0].head(2))}).attrs["notes"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_cluster_a_shifted_cohort_and_some_wild_samples_are_on_the_same_scale(logs):
+    table, fit = logs
+    wild = pd.concat([table.head(50), np.exp(table.tail(10))])
+    for new in (table[fit.labels == 2], table.head(1), table + 0.5, wild):
+        assert len(fit.predict({"a": new})) == len(new)
+
+
+def test_finding_few_of_the_features_is_said(logs):
+    table, fit = logs
+    with pytest.warns(UserWarning, match="a: only 2 of the fit's 12 features"):
+        notes = fit.predict(
+            {"a": table.rename(columns=lambda f: f if f in ("f0", "f1") else f.upper())}
+        ).attrs["notes"]
+    assert "only 2 of" in " ".join(notes)
+
+
+def test_real_intensities_are_refused_by_a_fit_of_their_logs_and_the_reverse(study):
+    ((name, raw),) = study("mtbls79")[0].items()
+    for fitted, new in [(np.log(raw), raw), (raw, np.log(raw))]:
+        fit = quick(om.Mixture({name: fitted.iloc[::2]}, 2), "cavi", chains=1)
+        assert len(fit.predict({name: fitted.iloc[1::2]})) == len(raw) // 2
+        with pytest.raises(om.InputError, match=f"{name}' seems to be on another scale"):
+            fit.predict({name: new})

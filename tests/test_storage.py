@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from helpers import quick
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 
 import omixture as om
@@ -159,6 +162,71 @@ def test_files_that_are_not_whole_fits_are_refused_clearly(plain, tmp_path):
     for name, message in (messages | {"foreign": "not one that", "newer": "Upgrade"}).items():
         with pytest.raises(om.InputError, match=message):
             om.load(tmp_path / f"{name}.nc")
+
+
+def test_a_file_with_a_zeroed_tail_or_a_changed_number_is_refused(plain, tmp_path):
+    whole, path = plain[1].read_bytes(), tmp_path / "damaged.nc"
+    starts = [len(whole) - size for size in (100, 4096, 50_000, len(whole) // 2)]
+    starts.append(whole.rindex(b"GCOL") + 40)  # Within HDF5's heap of strings, which has no checksum.
+    inside = whole.index(plain[0].idata["posterior"]["pi"].to_numpy().tobytes())
+    changed = whole[:inside] + bytes(8) + whole[inside + 8 :]
+    for content in [*(whole[:start].ljust(len(whole), b"\0") for start in starts), changed]:
+        path.write_bytes(content)
+        with pytest.raises(om.InputError, match="damaged, incomplete"):
+            om.load(path)
+
+
+SUFFIXES = ["", "_feature", "_mean", "_mean_own", "_precision", "_row", "_factor", "_observed", "_shared"]
+TEXT = st.text(st.characters(codec="utf-8"), max_size=4)
+NAMES = st.one_of(
+    st.sampled_from([f"rna{suffix}" for suffix in SUFFIXES]),
+    st.sampled_from([".", "..", "z", "z_observed", "obs", "pi", "model", "data", "a b", "exact_labels"]),
+    TEXT.filter(lambda name: name.strip() and not {"/", ":", "\0"} & set(name)),
+)
+DAYS = pd.date_range("2021-03-20", periods=12)
+KINDS_OF_ID = [
+    pd.RangeIndex(12), pd.Index(np.arange(12) - 2**62), pd.Index(np.arange(12, dtype=np.uint64) + 2**63),
+    pd.Index(range(12), "Int32"), pd.Index(np.arange(12) / 4), DAYS, DAYS.as_unit("ns") + pd.Timedelta(1),
+    DAYS.tz_localize("Europe/Paris"), DAYS.to_period(), DAYS - DAYS[0], pd.interval_range(0, 12),
+    pd.Index(DAYS.date), pd.CategoricalIndex(list("abcdefghijkl")), pd.Index([*range(11), "a"]),
+]  # fmt: skip
+IDS = st.sampled_from(KINDS_OF_ID) | st.lists(TEXT, min_size=12, max_size=12, unique=True).map(pd.Index)
+
+
+def round_trip(names, ids, features, path):
+    rng, group = np.random.default_rng(0), np.arange(12)[:, None] % 2
+    tables = {name: pd.DataFrame(rng.normal(8 * group, 1, (12, 2)), ids, features) for name in names}
+    tables["counts"] = pd.DataFrame(rng.poisson(5, (12, 2)), ids)
+    families = {"counts": om.Poisson(exposure=np.linspace(1, 2, 12)), names[0]: om.Normal(factors=1)}
+    fit = quick(om.Mixture(tables, 2, families=families), draws=2, tune=0, chains=1, init=group[:, 0])
+    fit.save(path, overwrite=True)
+    loaded = om.load(path)
+    pd.testing.assert_frame_equal(loaded.probabilities, fit.probabilities)
+    xr.testing.assert_equal(loaded.idata, fit.idata)
+    for name, block in fit.draws.joint.data.blocks.items():
+        np.testing.assert_array_equal(loaded.draws.joint.data.blocks[name].values, block.values)
+    assert list(loaded.predict({names[0]: tables[names[0]]}).index) == list(fit.labels.index)
+    return loaded
+
+
+@pytest.mark.parametrize("ids", KINDS_OF_ID[1:], ids=lambda ids: str(ids.dtype))
+def test_each_kind_of_id_comes_back(ids, tmp_path):
+    found = round_trip(["rna"], ids, ["a", "b"], tmp_path / "fit.nc").labels.index
+    assert list(found) == list(ids.map(str) if ids.dtype == object else ids)
+
+
+@settings(max_examples=15)
+@given(st.lists(NAMES, min_size=1, max_size=3, unique=True), IDS, st.lists(TEXT, min_size=2, max_size=2))
+@example(["rna", "rna_feature", "rna_feature_observed"], DAYS, ["", "\0"])
+@example([".", "..", "z"], DAYS, ["a", "a"])
+@example(["rna", "rna_mean", "rna_row"], DAYS, ["a", "b"])
+@example(["rna", "rna_factor"], DAYS, ["a", "b"])
+def test_any_names_and_ids_come_back_or_are_refused_before_the_fit(tmp_path_factory, names, ids, features):
+    try:
+        round_trip(names, ids, features, tmp_path_factory.getbasetemp() / "names.nc")
+    except om.InputError as error:
+        assert "would both use the name" in str(error)
+        assert {"rna", "rna_factor"} <= set(names) or {"rna", "rna_shared"} <= set(names)
 
 
 def test_a_users_family_with_a_built_in_name_is_kept_apart(plain, tmp_path, monkeypatch):

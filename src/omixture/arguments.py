@@ -1,6 +1,7 @@
 """Checks the arguments of `Mixture`, and turns them into a `Request`."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,7 +63,10 @@ def check_arguments(
             refuse_placeholders(kept.blocks[name])
     select = not plain if select_features is None else select_features
     soften = not plain and any(powers[name] < 1 and f.scales_from_data for name, f in chosen.items())
-    request = Request(kept, chosen, powers, count, alpha, select, shared, soften)
+    if taken := hyperpriors.keys() & kept.blocks:
+        raise InputError(f"Block {min(taken)!r} has the name of a hyperprior's variable. Rename the block.")
+    # Nothing that the caller does to a table or a prior afterwards may reach the model or its fits.
+    request = deepcopy(Request(kept, chosen, powers, count, alpha, select, shared, soften))
     return Checked(request, hyperpriors, [block.schema for block in aligned.blocks.values()])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from omixture.errors import InputError, whole_number
+from omixture.description import describe_fit
+from omixture.errors import ConvergenceWarning, InputError, whole_number
 from omixture.io.files import FilePath, check_writable
 from omixture.io.writing import write_back
 from omixture.numerics.threads import using
@@ -23,6 +25,7 @@ from omixture.results.comparison import Comparison, compare
 from omixture.results.contributions import Contributions
 from omixture.results.diagnostics import DISTRUST, Diagnosis, diagnose
 from omixture.results.draws import Draws
+from omixture.results.extending import extended
 from omixture.results.findings import Findings
 from omixture.results.imputation import Imputation, impute
 from omixture.results.naming import cluster_names
@@ -110,6 +113,36 @@ class Fit:
         """With ``k="auto"``, the evidence for each candidate."""
         group = self.idata.children.get("evidence")
         return None if group is None else group.to_dataset().to_dataframe()
+
+    def extend(
+        self,
+        draws: int,
+        *,
+        model: Any = None,
+        cores: int | None = None,
+        progressbar: bool = True,
+        client: Any = None,
+        mp_ctx: Any = None,
+        checkpoint: FilePath | None = None,
+    ) -> Fit:
+        """Return a new fit in which every chain has gone on from where it stopped, with no second warm-up.
+
+        Parameters
+        ----------
+        draws
+            Draws to add to each chain.
+        model
+            For a loaded fit with added terms or hyperpriors: the same PyMC model, declared again.
+        cores, progressbar, client, mp_ctx, checkpoint
+            As for `Mixture.fit`.
+
+        Raises
+        ------
+        InputError
+            If the fit is variational or was saved by another version, or `model` is not the fitted one.
+        """
+        running = {"progressbar": progressbar, "client": client, "mp_ctx": mp_ctx}
+        return diagnosed(extended(self.draws, draws, model, cores, checkpoint, **running))
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -315,13 +348,16 @@ class Fit:
         storage.save(self.draws, path, overwrite)
 
     def __repr__(self) -> str:
-        sizes = self.labels.value_counts().reindex(cluster_names(self.draws), fill_value=0)
-        kind = "approximate probabilities" if self.approximate else "posterior probabilities"
-        kind += "" if self.complete else " (incomplete)"
-        title = f"Fit of {self.k} clusters to {len(self._samples):,} samples by {self.method}, with {kind}"
         # The whole verdict takes the model checks, which are too slow to run unasked.
         verdict = "The computation passed its checks." if self._diagnosis.ok else DISTRUST
-        return f"{title}\n  sizes: {', '.join(map(str, sizes))}\n  {verdict} See `diagnose()`."
+        return f"{describe_fit(self.draws)}\n  {verdict} See `diagnose()`."
+
+
+def diagnosed(draws: Draws) -> Fit:
+    """Make a fit, and warn the caller's caller if its computation has a problem."""
+    if problems := (fit := Fit(draws)).diagnose().problems:
+        warnings.warn(" ".join([DISTRUST, *problems]), ConvergenceWarning, stacklevel=3)
+    return fit
 
 
 def _probability(prob: Any, name: str = "prob") -> float:

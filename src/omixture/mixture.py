@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
@@ -14,9 +13,9 @@ import pandas as pd
 from omixture.arguments import check_arguments
 from omixture.data.blocks import Dataset
 from omixture.description import describe_model
-from omixture.errors import ConvergenceWarning, InputError
+from omixture.errors import InputError
 from omixture.families import Family
-from omixture.fit import Fit
+from omixture.fit import Fit, diagnosed
 from omixture.inference import cavi
 from omixture.inference.approximating import approximate
 from omixture.inference.checkpoints import Checkpoint
@@ -26,9 +25,9 @@ from omixture.inference.resolve import Resolved, resolve
 from omixture.inference.start import Start, checked_init
 from omixture.io.files import FilePath
 from omixture.model.joint import Joint, State
+from omixture.model.names import check_names
 from omixture.numerics.threads import using
 from omixture.progress import status
-from omixture.results.diagnostics import DISTRUST
 from omixture.results.draws import Draws, assemble, from_chains
 from omixture.results.predictive import count_rounding
 
@@ -123,7 +122,9 @@ class Mixture:
     def _resolve(self, client: Any = None) -> Resolved:
         if "_resolved" not in vars(self):
             with using(1):
-                self._resolved = resolve(self._request, client)
+                resolved = resolve(self._request, client)
+            check_names(resolved.joint)
+            self._resolved = resolved
         return self._resolved
 
     @property
@@ -283,10 +284,7 @@ class Mixture:
             if self.evidence is not None:
                 result.idata["evidence"] = self.evidence.to_xarray()
             count_rounding(result)
-            fit = Fit(result)
-            if problems := fit.diagnose().problems:
-                warnings.warn(" ".join([DISTRUST, *problems]), ConvergenceWarning, stacklevel=2)
-        return fit
+            return diagnosed(result)
 
     def _extension(self, model: pm.Model | None) -> Extension:
         import pymc as pm

@@ -23,7 +23,7 @@ def conform(data: Any, schemas: Sequence[Schema]) -> Dataset:
 
     The data are anything that `align` takes, with tables named as in training. A block whose table is left
     out has no rows. Absent features are missing, extra ones are ignored, and a level that training did not
-    see is missing, with a warning. The notes record all three.
+    see is missing, with a warning, as there is if most features are absent. The notes record all this.
     """
     blocks = {s.name: Block(s, np.empty(0, dtype=np.intp), np.empty((0, len(s.features)))) for s in schemas}
     if isinstance(data, Dataset):
@@ -73,6 +73,10 @@ def _match_features(table: Table, features: list[str], split: bool) -> tuple[Tab
     if absent := [name for name in features if name not in given]:
         features_named = count(len(absent), "absent feature")
         notes.append(f"{table.name}: {features_named} taken as missing: {some(absent)}.")
+    if len(absent) > len(features) / 2:
+        found = f"{len(features) - len(absent):,} of the fit's {len(features):,} features"
+        notes.append(f"{table.name}: only {found} were found, so its evidence is weak. Check their names.")
+        warnings.warn(notes[-1], stacklevel=2)
     if extra := [name for name in table.features if name not in trained]:
         notes.append(f"{table.name}: {count(len(extra), 'feature')} not in the fit, ignored: {some(extra)}.")
     return table, notes

@@ -58,6 +58,8 @@ def standardise(table: Table) -> Any:
         raise InputError(f"Sparse or lazy block {table.name!r} must be numeric, not {values.dtype}.")
     if not is_lazy(values):
         return _standard_chunk(values)
+    if not all(map(all, values.chunks)):  # Filtering leaves empty chunks, which have no first row.
+        values = values.rechunk(tuple(tuple(filter(None, sizes)) for sizes in values.chunks))
     meta = _standard_chunk(values._meta)
     values = values.map_blocks(_standard_chunk, meta=meta, dtype=meta.dtype)
     # Joining chunks side by side makes them larger, so Dask chooses their height again.

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor
+from pytensor.compile import get_default_mode
 
 from omixture.errors import FitError
 from omixture.model.declaration import Declaration, layout_of
 from omixture.model.joint import State
+from omixture.model.precision import in_double_precision
 
 #: Above this many samples, each step sees a random batch of this size.
 BATCH = 2048
@@ -34,6 +36,7 @@ class Advi:
     and spread of draws from another approximation. Feature indicators stay as they are in it.
     """
 
+    @in_double_precision
     def __init__(self, declaration: Declaration, example: State) -> None:
         self.joint, self.batched = declaration.joint, declaration.joint.n > BATCH
         batch = self.joint.take(np.arange(BATCH)) if self.batched else None
@@ -42,7 +45,11 @@ class Advi:
         with pytensor.config.change_flags(linker="py"):  # The initial point is not worth compiling.
             self.inference = pm.ADVI(model=self.model, random_seed=0)
         adam = pm.adam(learning_rate=self.rate)
-        self.step = self.inference.objective.step_function(obj_optimizer=adam, score=True)
+        # That rewrite fails on a graph with arrays of one element, as with one cluster and one factor.
+        options = {"mode": get_default_mode().excluding("scalarize")}
+        self.step = self.inference.objective.step_function(
+            obj_optimizer=adam, score=True, compile_kwargs=options
+        )
         # Adam's running moments and the generators, as they must be at the start of every run.
         updated = [variable.variable for variable in self.step.maker.inputs if variable.update is not None]
         self.initial = [(variable, variable.get_value()) for variable in updated]

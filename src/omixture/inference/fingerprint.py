@@ -75,7 +75,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif is_dataclass(value):
         parts = type(value).__name__, by_field(value)
     else:
-        yield repr(_text(value)).encode(errors="backslashreplace")
+        yield (repr(str(value)) if isinstance(value, str) else _text(value)).encode()
     yield b"("
     for part in parts:
         yield from _pieces(part)

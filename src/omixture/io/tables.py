@@ -54,6 +54,11 @@ def is_lazy(values: object) -> bool:
     return is_instance(values, "dask.array", "Array")
 
 
+def has_sparse_chunks(values: Any) -> bool:
+    """Test for a sparse matrix, or a Dask array of them."""
+    return sparse.issparse(values._meta if is_lazy(values) else values)
+
+
 def spell(value: object) -> str:
     """Write a value as text, so that 3 and 3.0 are one name."""
     if isinstance(value, float | np.floating) and value.is_integer():
@@ -102,7 +107,7 @@ def with_names(values: Any, samples: pd.Index, features: pd.Index) -> pd.DataFra
 
 def as_table(name: str, value: Any) -> Table:
     """Check a table's name, shape and IDs, and make its feature names distinct."""
-    if not name.strip() or "/" in name or "::" in name:
+    if not name.strip() or "/" in name or "::" in name or "\0" in name:
         raise InputError(
             f"{name!r} cannot name a block: results are stored under it, so it must not be empty "
             "or contain '/' or '::'. Choose another, as in {'rna': table}."

@@ -13,13 +13,11 @@ from omixture.families.links import Log
 from omixture.families.symbolic import finite_log
 from omixture.model.joint import Joint, State
 from omixture.model.likelihood import declare_block, held, log_likelihood
-from omixture.model.names import coordinates, full_dims, hyperprior_name
+from omixture.model.names import STUDY_TERMS, coordinates, full_dims, hyperprior_name
 from omixture.model.points import Layout, free_variables
+from omixture.model.precision import in_double_precision
 from omixture.model.scope import Scope, mark, marked
 from omixture.model.transforms import constant, transform_for
-
-#: The potentials that hold the known labels' probabilities, and the outcome's likelihood.
-STUDY_TERMS = ("known_labels", "outcome_logp")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +32,7 @@ class Declaration:
     #: PyMC distributions, by the names that their variables are to have.
     hyperpriors: dict[str, Any]
 
+    @in_double_precision
     def explicit(self) -> pm.Model:
         """Declare the model with its labels."""
         # Without `model=None`, a model made inside another's `with` block would be nested in it.
@@ -43,6 +42,7 @@ class Declaration:
                 declare_block(self, index, z, self._priors(component, labels=z))
         return model
 
+    @in_double_precision
     def marginal(self, start: State, batch: Joint | None = None) -> tuple[pm.Model, Any, list[list[Any]]]:
         """Declare the model with the labels summed out, so that every free variable is continuous.
 

@@ -17,10 +17,10 @@ from omixture.model import symmetry
 from omixture.model.added import LabelTerms
 from omixture.model.allocation import HeldAllocation
 from omixture.model.component import Held
-from omixture.model.declaration import STUDY_TERMS, layout_of
+from omixture.model.declaration import layout_of
 from omixture.model.joint import Joint
 from omixture.model.likelihood import BlockVariable
-from omixture.model.names import hyperprior_name, stored_variables
+from omixture.model.names import STUDY_TERMS, hyperprior_name, stored_variables
 from omixture.model.points import Layout, Slot, free_variables
 from omixture.model.scope import marked
 

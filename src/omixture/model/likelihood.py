@@ -126,7 +126,7 @@ def declare_block(declaration: Any, index: int, labels: Any, variables: dict[str
     _, variable = op(labels, *parameters, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
     # PyMC imputes the NaNs of an array. Those of a graph reach `_logp`, which skips them.
     data = _as_graph(observed.block, len(observed.samples))
-    name, dims = observed_variable(observed.name)
+    name, dims = observed_variable(declaration.joint, observed.name)
     model.register_rv(mark(variable), name, observed=data, dims=dims)
     mark(model.rvs_to_values[variable])
 

@@ -1,5 +1,6 @@
 """Joins chains into one result, with the same cluster numbers throughout."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -146,7 +147,7 @@ def assemble(
     groups: dict[str, dict] = {"posterior": posterior, "membership": membership, "observed_data": {}}
     for observed in joint.observations:
         if isinstance(observed.block.values, np.ndarray):
-            name, own = observed_variable(observed.name)
+            name, own = observed_variable(joint, observed.name)
             groups["observed_data"][name] = own, observed.for_every_sample(observed.block.values)
     if "log_density" in statistics:
         groups["log_likelihood"] = {"data": (("chain", "draw", "obs"), statistics.pop("log_density"))}
@@ -154,7 +155,7 @@ def assemble(
 
     coords = coordinates(joint) | {"chain": np.arange(len(chains)), "draw": np.arange(length)}
     if extension:
-        groups["observed_data"] |= extension.added_data
+        groups["observed_data"] |= deepcopy(extension.added_data)
         coords = {dim: list(own) for dim, own in extension.model.coords.items() if own is not None} | coords
     datasets = {name: labelled(variables, coords) for name, variables in groups.items() if variables}
     if extension:

@@ -1,14 +1,14 @@
 """Missing cells and blocks, predicted from a finished fit."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from omixture.errors import InputError
 from omixture.inference.gibbs import draw_labels
-from omixture.io.tables import count, some
+from omixture.io.tables import count, has_sparse_chunks, some
 from omixture.model.joint import Joint
 from omixture.model.observation import Observation
 from omixture.results.columns import cell_units
@@ -73,6 +73,8 @@ class Imputation:
 def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
     """Draw each missing cell given a state, a label drawn under it, and the sample's observed cells."""
     rng, states = generator(draws), draws.states
+    if joint is not draws.joint:  # The result keeps the new data, which must not change with the caller's.
+        joint = joint.on(deepcopy(joint.data))
     extended = joint is draws.joint and draws.settings.get("extended")
     tables: list[list[pd.DataFrame]] = [[] for _ in joint.observations]
     usual = [_usual_exposure(draws, b) for b in range(len(joint.observations))]
@@ -113,7 +115,7 @@ def _incomplete(joint: Joint) -> np.ndarray:
     complete = np.zeros(joint.n, int)
     for model in joint.observations:
         values = model.block.values
-        gaps = np.zeros(values.shape[0]) if sparse.issparse(values) else np.asarray(values.sum(axis=1))
+        gaps = np.zeros(values.shape[0]) if has_sparse_chunks(values) else np.asarray(values.sum(axis=1))
         complete[model.block.rows] += ~np.isnan(gaps.ravel())
     return np.flatnonzero(complete < len(joint.observations))
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from omixture.data.conforming import conform
 from omixture.data.placeholders import refuse_placeholders
+from omixture.data.scale_check import check_scale
 from omixture.errors import InputError
 from omixture.families import Normal
 from omixture.families.exposure import ExposureFamily
@@ -53,11 +54,12 @@ def on_new_samples(draws: Draws, new: Any, exposure: Mapping | None) -> tuple[Jo
     joint = draws.joint.on(replace(data, blocks=used_blocks))
     if not isinstance(exposure, Mapping | None):
         raise InputError("`exposure` must be a dictionary by block name, as in {'rna': depths}.")
-    given, used, blocks = dict(exposure or {}), set(), []
+    given, used, blocks, notes = dict(exposure or {}), set(), [], list(data.notes)
     for model in joint.components:
         family, schema = model.family, model.observed.block.schema
         if type(family) is Normal and isinstance(trained := fitted[model.name].values, np.ndarray):
             refuse_placeholders(model.observed.block, [np.fmin.reduce(trained), np.fmax.reduce(trained)])
+        notes += check_scale(model.observed.block, fitted[model.name])
         if isinstance(family, ExposureFamily):
             if names := [name for name in (schema.name, schema.table) if name in given]:
                 family = family.exposed(given[names[0]], schema, data.samples)
@@ -68,7 +70,7 @@ def on_new_samples(draws: Draws, new: Any, exposure: Mapping | None) -> tuple[Jo
         blocks.append(model.on(replace(model.observed, family=family)))
     if unused := [name for name in given if name not in used]:
         raise InputError(f"`exposure` names {some(unused)}, but the fit has no such block with an exposure.")
-    return replace(joint, components=blocks), data.notes
+    return replace(joint, components=blocks), tuple(notes)
 
 
 def _unnamed(samples: pd.Index) -> bool:

@@ -37,7 +37,7 @@ def predictive(draws: Draws, count: int | None) -> xr.DataTree:
     joint = joint.take(np.arange(joint.n))
     states = [joint.with_locals(rng, state) for state in states]
     for b, component in enumerate(joint.components):
-        observed, (name, dims) = component.observed, observed_variable(component.name)
+        observed, (name, dims) = component.observed, observed_variable(joint, component.name)
         data = observed.for_every_sample(as_dense(observed.block.values))
         replicates, log_likelihood = np.empty((2, 1, len(states), *data.shape))
         for s, state in enumerate(states):

@@ -6,6 +6,7 @@ one JSON attribute for what is not an array. Nothing in the file is code, and no
 
 import json
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,16 @@ from omixture.data.blocks import Block, Schema
 from omixture.errors import InputError
 from omixture.families import BUILT_IN, Bernoulli, Normal
 from omixture.families.base import FAMILIES, Family, Values
+from omixture.io import netcdf
 from omixture.io.files import FilePath, replacing
-from omixture.io.tables import is_lazy
+from omixture.io.tables import has_sparse_chunks, is_lazy
 from omixture.model.allocation import Allocation
 from omixture.model.component import BlockComponent
 from omixture.model.joint import Joint, State, component_for, in_memory
-from omixture.model.names import observed_variable
+from omixture.model.names import full_dims
 from omixture.model.observation import observe
 from omixture.model.points import Layout, free_variables, stacked
-from omixture.results.draws import Draws
+from omixture.results.draws import Draws, End
 from omixture.results.predictive import count_rounding
 
 #: Raise this, and add a migration to `load`, whenever the layout or the meaning of a value changes.
@@ -48,17 +50,30 @@ def save(draws: Draws, path: FilePath, overwrite: bool = False) -> None:
     header = {"settings": draws.settings, "alpha": joint.allocation.alpha.tolist(), "blocks": described}
     header["softness"] = joint.softness
     header["inputs"] = [vars(schema) for schema in draws.inputs]
+    header["end_states"] = [end.states for end in draws.ends]
+    groups["/model/samples"] = _dataset({"ids": netcdf.index_to_bytes(joint.samples)})
+    ends = {f"end_{c}": np.frombuffer(end.sampler, np.uint8) for c, end in enumerate(draws.ends)}
+    groups["/states/chains"] = _dataset(
+        ends | ({} if draws.rounding is None else {"rounding": draws.rounding})
+    )
     groups["/"] = xr.Dataset(attrs={"omixture_format": FORMAT_VERSION, "omixture": json.dumps(header)})
     with replacing(path, overwrite) as temporary:
-        xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+        netcdf.write(groups, temporary)
 
 
 def load(path: FilePath) -> Draws:
     """Read what `save` wrote."""
     try:
-        tree = xr.load_datatree(path, engine="h5netcdf")
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as a saved fit: {error}") from error
+        tree = netcdf.read(path)
+    except MemoryError:
+        raise
+    except Exception as error:  # HDF5 reports damage as errors of many kinds.
+        cause = (
+            "it is damaged, incomplete or of another kind"
+            if Path(path).is_file()
+            else "there is no such file"
+        )
+        raise InputError(f"Cannot read {path} as a saved fit: {cause} ({error}).") from error
     if (found := tree.attrs.get("omixture_format")) is None:
         raise InputError(f"{path} is a netCDF file, but not one that `Fit.save` wrote.")
     if found > FORMAT_VERSION:
@@ -66,7 +81,7 @@ def load(path: FilePath) -> Draws:
     header = json.loads(tree.attrs["omixture"])
     header = _from_format_2(header) if found <= 2 else header
     alpha = np.array(header["alpha"])
-    samples = pd.Index(tree["posterior"]["obs"].to_numpy().tolist(), name="sample")
+    samples = _samples(tree, found).rename("sample")
     blocks = [_rebuild(own, b, tree, samples, len(alpha)) for b, own in enumerate(header["blocks"])]
     joint = Joint(samples, blocks, Allocation(alpha), softness=header["softness"])
     names = ["mixture", *(f"block_{b}" for b in range(len(blocks)))]
@@ -80,7 +95,19 @@ def load(path: FilePath) -> Draws:
     draws = Draws(joint, idata, states, header["settings"], list(map(Schema.from_json, header["inputs"])))
     if found == 1:  # Its log-likelihood of "counts" is a density of their logs.
         count_rounding(draws, with_jacobian=True)
+    if found >= 3:
+        chains = _arrays(tree["states/chains"])
+        draws.ends = [
+            End(chains[f"end_{c}"].tobytes(), count) for c, count in enumerate(header["end_states"])
+        ]
+        draws.rounding = chains.get("rounding")
     return draws
+
+
+def _samples(tree: xr.DataTree, version: int) -> pd.Index:
+    if version >= 3:
+        return netcdf.index_from_bytes(_arrays(tree["model/samples"])["ids"])
+    return pd.Index(list(tree["posterior"].indexes["obs"]))
 
 
 def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
@@ -109,14 +136,13 @@ def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
         value = getattr(family, field.name)
         if isinstance(value, pd.Series):
             arrays[f"series_{field.name}"] = value.to_numpy(float)
-            arrays[f"index_{field.name}"] = value.index.to_numpy(object)
+            arrays[f"index_{field.name}"] = netcdf.index_to_bytes(value.index)
         elif np.ndim(value) and isinstance(value, np.ndarray):
             arrays[f"family_{field.name}"] = value
         else:
             plain[field.name] = np.asarray(value).tolist()
-    if is_lazy(values) and sparse.issparse(values._meta):
+    if has_sparse_chunks(values):
         values = in_memory(values)
-    if sparse.issparse(values):
         arrays |= {"data": values.data, "indices": values.indices, "indptr": values.indptr}
     elif is_lazy(values):  # Dense values that are in memory are in `observed_data` already.
         arrays["values"] = values
@@ -137,8 +163,13 @@ def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k:
     keywords = {name: tuple(v) if isinstance(v, list) else v for name, v in description["fields"].items()}
     for key, array in arrays.items():
         prefix, _, name = key.partition("_")
-        if prefix in ("family", "series"):
-            keywords[name] = array if prefix == "family" else pd.Series(array, arrays[f"index_{name}"])
+        if prefix == "family":
+            keywords[name] = array
+        elif prefix == "series":  # Earlier formats have the index as text.
+            index = arrays[f"index_{name}"]
+            keywords[name] = pd.Series(
+                array, netcdf.index_from_bytes(index) if index.dtype == np.uint8 else index
+            )
     schema, rows = Schema.from_json(description["schema"]), arrays["rows"]
     if "indptr" in arrays:
         stored = (arrays["data"], arrays["indices"], arrays["indptr"])
@@ -147,7 +178,9 @@ def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k:
     elif "values" in arrays:
         values = arrays["values"]
     else:
-        values = tree["observed_data"][observed_variable(schema.name)[0]].to_numpy()
+        # Its name may have a suffix. Any added observations with the same dimensions come after it.
+        dims = full_dims(schema.name, ("obs", "feature"))
+        values = next(own for own in tree["observed_data"].data_vars.values() if own.dims == dims).to_numpy()
         values = values if len(rows) == len(values) else values[rows]
     observed = observe(_family(description)(**keywords), Block(schema, rows, values), samples)
     component = component_for(observed, k, description["weight"], description["select"])
