@@ -55,7 +55,7 @@ def locate(weights: np.ndarray, row: int, point: float) -> int:
 @inline
 def draw_index(rng: np.random.Generator, weights: np.ndarray) -> int:
     """Draw an index in proportion to its weight."""
-    return locate(weights[None], 0, rng.random() * weights.sum())
+    return locate(np.expand_dims(weights, 0), 0, rng.random() * weights.sum())
 
 
 @kernel
