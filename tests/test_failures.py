@@ -118,10 +118,10 @@ def test_ctrl_c_at_a_terminal_still_writes_the_results(tmp_path, cores):
     program = """
 import signal, sys
 from omixture import cli
-from omixture.inference.recorder import Recorder
+from omixture.inference.recorder import Log
 signal.signal(signal.SIGINT, signal.default_int_handler)
-add = Recorder.add
-Recorder.add = lambda self, *batch: (add(self, *batch), self.stored > 20 and print("drawing", flush=True))
+add = Log.add
+Log.add = lambda self, batch: (add(self, batch), self.stored > 20 and print("drawing", flush=True))
 sys.exit(cli.main())
 """
     command = [

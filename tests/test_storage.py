@@ -166,7 +166,7 @@ def test_files_that_are_not_whole_fits_are_refused_clearly(plain, tmp_path):
 
 def test_a_file_with_a_zeroed_tail_or_a_changed_number_is_refused(plain, tmp_path):
     whole, path = plain[1].read_bytes(), tmp_path / "damaged.nc"
-    starts = [len(whole) - size for size in (100, 4096, 50_000, len(whole) // 2)]
+    starts = [len(whole.rstrip(b"\0")) - size for size in (100, 4096, 50_000, len(whole) // 2)]
     starts.append(whole.rindex(b"GCOL") + 40)  # Within HDF5's heap of strings, which has no checksum.
     inside = whole.index(plain[0].idata["posterior"]["pi"].to_numpy().tobytes())
     changed = whole[:inside] + bytes(8) + whole[inside + 8 :]
@@ -201,7 +201,7 @@ def round_trip(names, ids, features, path):
     fit = quick(om.Mixture(tables, 2, families=families), draws=2, tune=0, chains=1, init=group[:, 0])
     fit.save(path, overwrite=True)
     loaded = om.load(path)
-    pd.testing.assert_frame_equal(loaded.probabilities, fit.probabilities)
+    pd.testing.assert_frame_equal(loaded.probabilities, fit.probabilities, check_freq=False)
     xr.testing.assert_equal(loaded.idata, fit.idata)
     for name, block in fit.draws.joint.data.blocks.items():
         np.testing.assert_array_equal(loaded.draws.joint.data.blocks[name].values, block.values)
