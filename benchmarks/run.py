@@ -8,6 +8,7 @@ os.environ["PYTHONWARNINGS"] = "ignore"
 warnings.simplefilter("ignore")
 
 import accuracy  # noqa: E402
+import checkpoints  # noqa: E402
 import continua  # noqa: E402
 import mixing  # noqa: E402
 import numerics  # noqa: E402
@@ -34,6 +35,7 @@ SECTIONS = {
     "rivals": mixing.rivals,
     "verdicts": mixing.verdicts,
     "large": scale.large,
+    "checkpoints": checkpoints.cost,
     "startup": scale.command_line,
     "operations": operations.by_shape,
     "families": operations.by_family,

@@ -179,6 +179,20 @@ def test_a_results_folder_changes_whole_or_not_at_all(monkeypatch, capsys):
     assert results().keys() == old.keys()
 
 
+def test_a_move_that_fails_half_way_is_undone(folder, monkeypatch):
+    def failing(source, _):
+        if source.name == "b" and source.parent != folder:
+            raise PermissionError
+
+    for name in "ab":
+        (folder / name).write_text("old")
+    before(monkeypatch, Path, "replace", failing)
+    with pytest.raises(PermissionError), files.replacing_together(folder, folder, overwrite=True) as staging:
+        for name in "ab":
+            (staging / name).write_text("new")
+    assert [(folder / name).read_text() for name in "ab"] == ["old", "old"]
+
+
 LIMITED = """
 import resource, sys
 import omixture as om

@@ -166,7 +166,7 @@ def test_files_that_are_not_whole_fits_are_refused_clearly(plain, tmp_path):
 
 def test_a_file_with_a_zeroed_tail_or_a_changed_number_is_refused(plain, tmp_path):
     whole, path = plain[1].read_bytes(), tmp_path / "damaged.nc"
-    starts = [len(whole.rstrip(b"\0")) - size for size in (100, 4096, 50_000, len(whole) // 2)]
+    starts = [len(whole) - size for size in (1, 100, 4096, 50_000, len(whole) // 2)]
     starts.append(whole.rindex(b"GCOL") + 40)  # Within HDF5's heap of strings, which has no checksum.
     inside = whole.index(plain[0].idata["posterior"]["pi"].to_numpy().tobytes())
     changed = whole[:inside] + bytes(8) + whole[inside + 8 :]
@@ -174,6 +174,12 @@ def test_a_file_with_a_zeroed_tail_or_a_changed_number_is_refused(plain, tmp_pat
         path.write_bytes(content)
         with pytest.raises(om.InputError, match="damaged, incomplete"):
             om.load(path)
+
+
+def test_a_file_that_another_program_added_to_still_loads(plain, tmp_path):
+    (path := tmp_path / "fit.nc").write_bytes(plain[1].read_bytes())
+    xr.Dataset({"mine": ("x", [1.0])}).to_netcdf(path, mode="a", group="notes", engine="h5netcdf")
+    pd.testing.assert_frame_equal(om.load(path).probabilities, plain[0].probabilities)
 
 
 SUFFIXES = ["", "_feature", "_mean", "_mean_own", "_precision", "_row", "_factor", "_observed", "_shared"]

@@ -85,7 +85,7 @@ def sample(
                     receive(message)
         elif left:
             with deferred(STOPPING if checkpoint else [signal.SIGINT], insist=_Stop) as signals:
-                with suppress(_Stop):
+                with suppress(_Stop), _pymc_lock:
                     _share_out(job, left, receive, lambda: bool(signals), mp_ctx)
                 signals.discard(signal.SIGINT)
     return _longest([record for track in tracks if (record := finished(extension, plan, track))])
@@ -101,7 +101,8 @@ def _share_out(job: "_Job", chains: Share, receive: Send, stopping: Callable[[],
 
 def _collected(job: "_Job", share: Share) -> list[Any]:
     messages: list[Any] = []
-    replace(job)(share, messages.append, lambda: False)  # A copy, since a worker's threads share the job.
+    with _pymc_lock:  # A worker's threads share the job, so each takes a copy, with steps of its own.
+        replace(job)(share, messages.append, lambda: False)
     return messages
 
 
@@ -124,8 +125,7 @@ class _Job:
 
     def warm_up(self) -> None:
         """Encode the data and compile the kernels once, so that no worker repeats either."""
-        with _pymc_lock:
-            rng, step = np.random.default_rng(0), self.steps[0]
+        rng, step = np.random.default_rng(0), self.steps[0]
         joint = step.declared.joint.fresh()
         state = step.start.at(rng, rng.integers(joint.k, size=joint.n))
         gibbs.sweep(rng, joint, state, step.chain.move and collapsed.sweep)
@@ -135,7 +135,7 @@ class _Job:
             place, (number, bookmark) = item
             return number - place, bookmark.position if bookmark else 0
 
-        with _pymc_lock, using(self.plan.cores // self.plan.processes), suppress(_Stop):
+        with using(self.plan.cores // self.plan.processes), suppress(_Stop):
             untuned = [step.sampling_state for step in self.steps]
             # One call serves consecutive chains that have got equally far.
             for (_, position), group in groupby(enumerate(share), call):

@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from omixture.errors import InputError
@@ -67,14 +67,14 @@ def replacing_together(folder: Path, scratch: Path, overwrite: bool) -> Iterator
     """
     with _staging(scratch, folder) as staging:
         yield staging
-        moves = {new: check_writable(folder / new.name, overwrite) for new in sorted(staging.iterdir())}
+        new = [(path, check_writable(folder / path.name, overwrite)) for path in sorted(staging.iterdir())]
+        old = [(path, staging / f"old-{path.name}") for _, path in new if path.exists()]
         # The old files all leave first, so that not even SIGKILL can put a new one beside them.
-        with deferred():
-            for new, path in moves.items():
-                if path.exists():
-                    path.replace(staging / f"old-{new.name}")
-            for new, path in moves.items():
-                new.replace(path)
+        with deferred(), ExitStack() as undo:
+            for source, target in old + new:
+                source.replace(target)
+                undo.callback(target.replace, source)
+            undo.pop_all()
 
 
 @contextmanager

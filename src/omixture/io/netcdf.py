@@ -1,9 +1,7 @@
-"""Writing and reading a tree of arrays as netCDF, with what the format lacks: any kind of label, and checksums."""
+"""Writing and reading a tree of arrays as netCDF, with what the format lacks: any kind of label, and a checksum."""
 
 import io
-import json
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,8 @@ from omixture.signals import deferred
 
 #: A group with the originals of the labels that are written as text, and the attribute that names each one's.
 _LABELS = "exact_labels"
-_CHECKSUMS = "omixture_checksums"
+#: The file ends with this and its CRC-32, after the place where HDF5 takes it to end.
+_SEAL = b"CRC:"
 
 
 def index_to_bytes(index: pd.Index) -> np.ndarray:
@@ -47,24 +46,22 @@ def write(groups: dict[str, xr.Dataset], path: Path) -> None:
     for group, name in lazy:
         groups[group] = groups[group].drop_vars(name)
     tree = xr.DataTree.from_dict(groups)
-    checksums = dict(_checksums(tree))
     with path.open("w+b", buffering=0) as raw:
         file = _Unfailing(raw)
         with deferred():  # An exception inside HDF5's calls of `file` would crash it too.
             tree.to_netcdf(file, engine="h5netcdf")
         for (group, name), variable in lazy.items():
-            checksums[f"{group}/{name}"] = _append(file, group, name, variable)
-        with deferred(), h5netcdf.File(file, "a") as opened:
-            opened.attrs[_CHECKSUMS] = json.dumps(checksums)
+            _append(file, group, name, variable)
         file.check()
+    seal = _seal(path, path.stat().st_size)
+    with path.open("ab") as sealed:
+        sealed.write(seal)
 
 
 def read(path: FilePath) -> xr.DataTree:
-    """Read what `write` wrote. HDF5 checks its own records, but would return damaged numbers as they are."""
+    """Read what `write` wrote, or any netCDF file."""
+    _check_seal(Path(path).expanduser())
     tree = xr.load_datatree(path, engine="h5netcdf")
-    found, expected = dict(_checksums(tree)), json.loads(tree.attrs.pop(_CHECKSUMS, "{}"))
-    if wrong := [name for name, checksum in expected.items() if found.get(name) != checksum]:
-        raise ValueError(f"{wrong[0]} has changed since it was saved")
     groups = {name: group for name, group in tree.to_dict().items() if name != f"/{_LABELS}"}
     for name, group in groups.items():
         marked = {dim: own.attrs[_LABELS] for dim, own in group.coords.items() if _LABELS in own.attrs}
@@ -88,16 +85,28 @@ def _with_plain_labels(group: xr.Dataset, labels: dict[str, Any]) -> xr.Dataset:
     return group
 
 
-def _checksums(tree: xr.DataTree) -> Iterator[tuple[str, int]]:
-    for node in tree.subtree:
-        for name, variable in node.to_dataset(inherit=False).variables.items():
-            if variable.dtype.kind in "biuf":
-                yield f"{node.path}/{name}", zlib.crc32(np.ascontiguousarray(variable.data).data)
+def _seal(path: Path, length: int) -> bytes:
+    checksum = 0
+    with path.open("rb") as file:
+        for start in range(0, length, 2**24):
+            checksum = zlib.crc32(file.read(min(2**24, length - start)), checksum)
+    return _SEAL + checksum.to_bytes(4)
 
 
-def _append(file: "_Unfailing", group: str, name: str, variable: xr.DataArray) -> int:
-    """Write a Dask array whose chunks are whole rows, and return its checksum."""
-    start = checksum = 0
+def _check_seal(path: Path) -> None:
+    """Find damage before HDF5 does. It would return damaged numbers as they are, and loop for ever on damaged text."""
+    with path.open("rb") as file:
+        # Where the superblock records the end depends on its version.
+        superblock, size = file.read(48), path.stat().st_size
+        end = int.from_bytes(superblock[40:48] if superblock[8:9] == b"\0" else superblock[28:36], "little")
+        # A file that another program wrote or changed has no seal.
+        if size == end + len(_SEAL) + 4 and file.seek(end) and file.read() != _seal(path, end):
+            raise ValueError("its checksum is wrong")
+
+
+def _append(file: "_Unfailing", group: str, name: str, variable: xr.DataArray) -> None:
+    """Write a Dask array whose chunks are whole rows."""
+    start = 0
     for block in variable.data.blocks:
         file.check()
         rows = np.ascontiguousarray(block.compute(), variable.dtype)
@@ -106,8 +115,7 @@ def _append(file: "_Unfailing", group: str, name: str, variable: xr.DataArray) -
                 node.dimensions.update(variable.sizes)
                 node.create_variable(name, variable.dims, variable.dtype)
             node[name][start : start + len(rows)] = rows
-        start, checksum = start + len(rows), zlib.crc32(rows.data, checksum)
-    return checksum
+        start += len(rows)
 
 
 class _Unfailing(io.RawIOBase):
