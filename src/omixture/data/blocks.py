@@ -93,7 +93,7 @@ class Dataset:
     #: The blocks, by name.
     blocks: dict[str, Block]
     #: What was assumed or noticed on the way in, in plain words.
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), compare=False)
     #: What else is known about the samples.
     study: Study = field(default_factory=Study)
 
