@@ -37,7 +37,9 @@ def _guided(task, study):
     alone = om.Mixture(tables, study.k, families=study.families)
     truth = annotations(study)[study.label].dropna().astype(str)
     truth = truth[truth.index.isin(alone.data.samples)]
-    known = pd.concat([own.sample(max(round(len(own) / 5), 1), random_state=rng) for _, own in truth.groupby(truth)])
+    known = pd.concat(
+        [own.sample(max(round(len(own) / 5), 1), random_state=rng) for _, own in truth.groupby(truth)]
+    )
     rest, guided = truth.drop(known.index), om.Mixture(tables, study.k, families=study.families, labels=known)
     # The regression gets omixture's working scales, standardised, with gaps at the mean.
     columns = [observed.for_every_sample(observed.embedded(), 0.0) for observed in alone.joint.observations]
@@ -54,7 +56,7 @@ def known_labels():
 
 
 def _simulated(rng, n=300, k=3):
-    """Overlapping clusters whose shares depend on age, in three batches, with Weibull times of which 40% are censored."""
+    """Overlapping clusters whose shares depend on age, in three batches, with censored Weibull times."""
     clinic = pd.DataFrame({"batch": rng.choice(list("abc"), n), "age": rng.normal(60, 10, n)})
     columns = np.column_stack([clinic["batch"] == "b", clinic["batch"] == "c", clinic["age"] - 60])
     truth = {"log_odds": rng.normal(0, 0.04, k), "log_hazard": rng.normal(0, 0.6, k)}
@@ -67,8 +69,17 @@ def _simulated(rng, n=300, k=3):
 
     blocks = {"correlated": block("correlated", 40, 2, 0.8), "independent": block("independent", 10, 0, 0.8)}
     blocks["binary"] = 1.0 * (block("binary", 10, 0, 0.5) > 0)
-    time, followed = (rng.exponential(size=n) / np.exp(truth["log_hazard"])[labels]) ** (1 / 1.5), rng.uniform(0, 2.4, n)
-    return blocks, clinic, om.Survival(pd.Series(np.minimum(time, followed)), pd.Series(time < followed)), labels, truth
+    time, followed = (
+        (rng.exponential(size=n) / np.exp(truth["log_hazard"])[labels]) ** (1 / 1.5),
+        rng.uniform(0, 2.4, n),
+    )
+    return (
+        blocks,
+        clinic,
+        om.Survival(pd.Series(np.minimum(time, followed)), pd.Series(time < followed)),
+        labels,
+        truth,
+    )
 
 
 def coverage(runs=100):
@@ -84,7 +95,9 @@ def coverage(runs=100):
         order = linear_sum_assignment(fit.probabilities.T @ np.eye(3)[labels], maximize=True)[1]
         for name, table in fit.effects().groupby("block"):
             record(f"effects on the {name} block", table, truth[name].ravel())
-        odds, hazards = (np.exp(truth[name][order[1:]] - truth[name][order[0]]) for name in ("log_odds", "log_hazard"))
+        odds, hazards = (
+            np.exp(truth[name][order[1:]] - truth[name][order[0]]) for name in ("log_odds", "log_hazard")
+        )
         record("odds ratios", fit.odds_ratios(), np.column_stack([np.ones((2, 2)), odds]).ravel())
         record("hazard ratios", fit.hazard_ratios()[1:], hazards)
     rows = ({"quantity": name, "intervals": len(own), "cover": np.mean(own)} for name, own in found.items())

@@ -10,6 +10,7 @@ warnings.simplefilter("ignore")
 import accuracy  # noqa: E402
 import checkpoints  # noqa: E402
 import continua  # noqa: E402
+import design  # noqa: E402
 import mixing  # noqa: E402
 import numerics  # noqa: E402
 import operations  # noqa: E402
@@ -27,6 +28,9 @@ SECTIONS = {
     "tasks-auto": tasks.choosing_k,
     "structures-auto": tasks.choosing_beneath_structure,
     "continua": continua.splits,
+    "covariates": design.covariates,
+    "labels": design.known_labels,
+    "coverage": design.coverage,
     "real": accuracy.real_data,
     "variational": accuracy.variational,
     "simulations": accuracy.simulations,

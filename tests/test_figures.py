@@ -12,9 +12,9 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 import omixture as om
+from omixture.data.study import Known, Study
 from omixture.report import canvas
 from omixture.results import parts, scores
-from omixture.results.draws import Draws
 
 N = 90
 TEXT = r"$\bad{$ <b>"
@@ -158,10 +158,11 @@ def test_the_report_has_the_curves_the_test_and_the_ratios(fit, clinic, tmp_path
     assert "<b>" not in page
 
 
-def test_clusters_keep_the_names_that_the_fit_gives_them(fit, clinic, monkeypatch):
-    names, numbered = ["Luminal", TEXT, "Basal"], Draws.by_cluster
-    monkeypatch.setattr(Draws, "by_cluster", lambda *given: numbered(*given).set_axis(names, axis=1))
-    named, survival = om.Fit(replace(fit.draws)), (f"{TEXT} time", "event")
+def test_clusters_keep_the_names_that_the_fit_gives_them(fit, clinic):
+    names, joint = ["Luminal", TEXT, "Basal"], fit.draws.joint
+    study = Study(known=Known(tuple(names), np.full(joint.n, -1)))
+    named = om.Fit(replace(fit.draws, joint=joint.on(replace(joint.data, study=study))))
+    survival = (f"{TEXT} time", "event")
     assert named.labels.tolist() == [names[c] for c in fit.draws.labels]
     assert named.markers()["cluster"].unique().tolist() == names
     assert all(table.columns.tolist() == names for table in named.annotate(clinic, survival).tables.values())

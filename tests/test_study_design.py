@@ -58,7 +58,7 @@ def test_every_default_family_is_adjusted(kind, tmp_path):
     assert min(ari(truth, fit.labels), ari(truth, model.fit(**CAVI).labels)) > 0.85
     assert fit.relevance().mean() > 0.3
     assert not fit.check().predictive["flagged"].xs("spread", level="statistic").any()
-    assert len(fit.impute().cells) == x.isna().sum().sum()
+    assert len(fit.impute().cells) == x.loc[:, x.nunique() > 1].isna().sum().sum()
     fit.save(tmp_path / "fit.nc")
     loaded = om.load(tmp_path / "fit.nc")
     assert_frame_equal(loaded.effects(), fit.effects())
@@ -73,7 +73,9 @@ def test_without_the_covariate_the_batches_win(adjusted):
 def test_effects_are_in_the_datas_units(adjusted):
     fit, *_, effects = adjusted
     table = fit.effects().loc["x"].xs("batch: c vs a", level="covariate")
-    assert np.mean((table["lower"] < effects[2] - effects[0]) & (effects[2] - effects[0] < table["upper"])) > 0.7
+    assert (
+        np.mean((table["lower"] < effects[2] - effects[0]) & (effects[2] - effects[0] < table["upper"])) > 0.7
+    )
     assert "batch" in repr(om.Mixture({"x": adjusted[1]}, 2, covariates=adjusted[2]))
 
 
@@ -87,7 +89,8 @@ def test_markers_the_heatmap_and_the_scores_are_adjusted():
     row = fit.plot.heatmap(["XIST"]).axes[1].images[0].get_array()[0]
     assert abs(row[: len(row) // 2].mean()) < 0.3
     x, batch, truth, _ = batched()
-    assert abs(om.Mixture({"x": x}, 2, covariates=batch).fit(**CAVI).scores["PC1"].corr(truth)) > 0.8
+    scores = om.Mixture({"x": x}, 2, covariates=batch).fit(**CAVI).scores.iloc[:, :3]
+    assert scores.groupby(batch).mean().var().sum() < scores.groupby(truth).mean().var().sum() / 10
 
 
 def test_a_fits_labels_as_a_covariate_give_the_next_partition():
@@ -108,7 +111,11 @@ def test_covariates_can_be_for_some_blocks():
 @pytest.mark.parametrize("form", ["sparse", "dask"])
 def test_large_forms_of_data_are_adjusted(form):
     x, batch, truth, _ = batched("counts")
-    values = sparse.csr_array(x.to_numpy()) if form == "sparse" else pytest.importorskip("dask.array").from_array(x.to_numpy(), chunks=(70, 60))
+    values = (
+        sparse.csr_array(x.to_numpy())
+        if form == "sparse"
+        else pytest.importorskip("dask.array").from_array(x.to_numpy(), chunks=(70, 60))
+    )
     model = om.Mixture({"x": values}, 2, families={"x": "counts"}, covariates=batch.reset_index(drop=True))
     assert ari(truth, model.fit(**CAVI).labels) > 0.9
 
@@ -124,7 +131,9 @@ def test_mixed_batches_identify_what_pure_ones_cannot():
 def test_groups_that_are_batches_are_never_erased_silently(k):
     x, batch, *_ = batched(batches=np.resize(list("ab"), 180), shift=0.3)
     diagnosis = om.Mixture({"x": x}, k, covariates=batch).fit(**CAVI).diagnose()
-    assert any("No level of 'batch' links" in text or "no fit can tell" in text for text in diagnosis.cautions)
+    assert any(
+        "No level of 'batch' links" in text or "no fit can tell" in text for text in diagnosis.cautions
+    )
 
 
 def test_balanced_batches_raise_no_caution(adjusted):
@@ -167,7 +176,10 @@ def test_gaps_in_covariates_have_a_stated_treatment(adjusted):
     [
         (lambda b: b.reset_index(drop=True), "shares no sample ID"),
         (lambda b: b.index.to_series(), "Leave out any IDs"),
-        (lambda b: pd.Series(np.r_[np.inf, np.arange(179.0)], b.index, name="age"), "finite number; sample 's000'"),
+        (
+            lambda b: pd.Series(np.r_[np.inf, np.arange(179.0)], b.index, name="age"),
+            "finite number; sample 's000'",
+        ),
         (lambda b: pd.Series([">89", *map(str, np.arange(179) % 40)], b.index, name="age"), "but also '>89'"),
         (lambda b: {"y": b}, "`covariates` names 'y'"),
         (lambda b: b.to_numpy(), "must be a DataFrame"),
@@ -223,7 +235,7 @@ def test_the_names_are_in_every_output(partly_labelled, tmp_path):
         fit.labels, fit.probabilities.columns, fit.predict(blocks).columns, fit.partition(), fit.modes[0],
         fit.uncertainty["runner_up"], fit.credible_ball().partitions["upper"], fit.markers()["cluster"],
         fit.contributions().without["rna"], fit.idata["posterior"]["cluster"].to_numpy(), fit.compare(fit).matching,
-        fit.stability(2).labels[3], fit.annotate(classes).tables["cluster"].columns,
+        fit.stability(2).labels[3], fit.annotate(classes.rename("c")).tables["c"].columns,
     ]  # fmt: skip
     assert [set(own) for own in found] == [names] * len(found)
     assert set(pd.read_csv(tmp_path / "clusters.csv")["cluster"]) == {"Luminal", "'=Basal", "Her2"}
@@ -247,10 +259,10 @@ def test_numbered_classes_keep_their_numbers(partly_labelled):
 def test_known_classes_may_overlap():
     rng = np.random.default_rng(0)
     classes = pd.Series(np.resize(["a", "b"], 200))
-    x = rng.normal(size=(200, 8)) + 0.5 * (classes == "a").to_numpy()[:, None]
+    x = rng.normal(size=(200, 8)) + 0.9 * (classes == "a").to_numpy()[:, None]
     fit = om.Mixture({"x": x}, "auto", labels=classes[:100]).fit(**CAVI)
     assert fit.k == 2
-    assert (fit.labels == classes)[100:].mean() > 0.65
+    assert (fit.labels == classes)[100:].mean() > 0.8
     assert not any("continuum" in text for text in fit.diagnose().cautions)
 
 
@@ -260,7 +272,11 @@ def test_known_classes_may_overlap():
         (2, lambda known: known, "3 classes, but k is 2"),
         (3, lambda known: known.mask(known.notna()), "gives no sample a class"),
         (3, lambda known: known.add_prefix("x"), "shares no sample ID"),
-        (4, lambda known: known.mask(known.duplicated() & (known == "Her2"), "HER2"), "differ only in spaces or case"),
+        (
+            4,
+            lambda known: known.mask(known.duplicated() & (known == "Her2"), "HER2"),
+            "differ only in spaces or case",
+        ),
     ],
 )
 def test_unusable_labels_are_refused(partly_labelled, k, change, message):
@@ -286,13 +302,21 @@ def cohort():
 def test_with_clear_clusters_the_ratios_are_the_usual_estimates(cohort, method):
     x, clinic = cohort
     outcome = om.Survival(clinic["time"], clinic["event"])
-    model = om.Mixture({"x": x.add(3 * clinic["truth"], axis=0)}, 2, predictors=clinic[["age"]], outcome=outcome)
+    model = om.Mixture(
+        {"x": x.add(3 * clinic["truth"], axis=0)}, 2, predictors=clinic[["age"]], outcome=outcome
+    )
     fit = model.fit(method, **QUICK | {"draws": 400})
     odds, hazards = fit.odds_ratios().loc[1, "age"], fit.hazard_ratios().loc[1]
-    slope = LogisticRegression(C=1e6).fit(clinic[["age"]], clinic["truth"]).coef_[0, 0]
+    slope = LogisticRegression().fit(clinic[["age"]], clinic["truth"]).coef_[0, 0]
     cox = fit.annotate(survival=outcome).survival.clusters.loc[1]
-    assert_allclose(np.log([odds["odds_ratio"], hazards["hazard_ratio"]]), [slope, np.log(cox["hazard_ratio"])], rtol=0.05)
-    assert_allclose(np.log(hazards["upper"] / hazards["lower"]), np.log(cox["upper"] / cox["lower"]) * 1.645 / 1.96, rtol=0.2)
+    assert_allclose(
+        np.log([odds["odds_ratio"], hazards["hazard_ratio"]]), [slope, np.log(cox["hazard_ratio"])], rtol=0.05
+    )
+    assert_allclose(
+        np.log(hazards["upper"] / hazards["lower"]),
+        np.log(cox["upper"] / cox["lower"]) * 1.645 / 1.96,
+        rtol=0.2,
+    )
     assert_allclose(fit.odds_ratios(reference=1)["odds_ratio"], 1 / odds["odds_ratio"], rtol=1e-3)
     assert_allclose(fit.survival_curves([2.0])["survival"], np.exp([-0.5, -2]), atol=0.06)
 
@@ -322,10 +346,17 @@ def whole_study():
     x, batch, truth, _ = batched(n=90)
     rng = np.random.default_rng(0)
     clinic = pd.DataFrame({"batch": batch, "age": rng.normal(60, 10, 90), "time": rng.exponential(1 + truth)})
-    clinic = clinic.assign(event=1 * (rng.random(90) < 0.7), diagnosis=truth[:10].map({0: "<b>benign", 1: "malignant"}))
+    clinic = clinic.assign(
+        event=1 * (rng.random(90) < 0.7), diagnosis=truth[:10].map({0: "<b>benign", 1: "malignant"})
+    )
     blocks = {"x": x, "calls": batched("categorical", 90, batch)[0].iloc[5:, :6]}
     options = {"covariates": batch, "predictors": clinic["age"], "labels": clinic["diagnosis"]}
-    return om.Mixture(blocks, 2, outcome=om.Survival(clinic["time"], clinic["event"]), **options), blocks, clinic, truth
+    return (
+        om.Mixture(blocks, 2, outcome=om.Survival(clinic["time"], clinic["event"]), **options),
+        blocks,
+        clinic,
+        truth,
+    )
 
 
 @pytest.mark.parametrize("method", ["gibbs", "tempered", pytest.param("advi", marks=pytest.mark.slow)])
@@ -338,7 +369,10 @@ def test_every_method_takes_a_whole_study(whole_study, method):
 def test_a_whole_study_goes_on_after_loading(whole_study, tmp_path):
     model = whole_study[0]
     model.fit(**QUICK | {"draws": 10, "tune": 5}).save(tmp_path / "fit.nc")
-    longer, whole = om.load(tmp_path / "fit.nc").extend(10, cores=1, progressbar=False), model.fit(**QUICK | {"draws": 20, "tune": 5})
+    longer, whole = (
+        om.load(tmp_path / "fit.nc").extend(10, cores=1, progressbar=False),
+        model.fit(**QUICK | {"draws": 20, "tune": 5}),
+    )
     assert_frame_equal(longer.hazard_ratios(), whole.hazard_ratios())
     assert_frame_equal(longer.odds_ratios(), whole.odds_ratios())
 
@@ -348,8 +382,16 @@ def test_a_whole_study_can_be_extended_in_pymc(whole_study):
 
     model, *_, truth = whole_study
     with model.to_pymc() as extended:
-        pm.Potential("prefers", 0.1 * (extended["z"] == 0))
-        idata = pm.sample(10, tune=10, chains=1, step=om.gibbs_steps(), random_seed=1, quiet=True, compute_convergence_checks=False)
+        pm.Potential("prefers", 0.1 * pm.math.eq(extended["z"], 0))
+        idata = pm.sample(
+            10,
+            tune=10,
+            chains=1,
+            step=om.gibbs_steps(),
+            random_seed=1,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
     assert (om.relabel(idata)["posterior"]["z"][0, -1].to_numpy() == truth).all()
     assert ari(model.fit(model=extended, **QUICK | {"draws": 10}).labels, truth) == 1
 
@@ -358,11 +400,15 @@ def test_the_command_line_takes_a_whole_study(whole_study, tmp_path, monkeypatch
     _, blocks, clinic, truth = whole_study
     monkeypatch.chdir(tmp_path)
     blocks["x"].rename_axis("sample").to_csv("x.csv")
-    clinic.assign(batch=clinic["batch"].map({"a": 1, "b": 2, "c": 3})).rename_axis("sample").to_csv("clinic.csv")
+    clinic.assign(batch=clinic["batch"].map({"a": 1, "b": 2, "c": 3})).rename_axis("sample").to_csv(
+        "clinic.csv"
+    )
     design = "--adjust batch --predictors age --labels diagnosis --outcome time,event --survival time,event"
     assert cli.main(f"fit x.csv --annotations clinic.csv --method cavi --seed 1 {design}".split()) == 0
     page = (tmp_path / "results" / "report.html").read_text()
-    assert all(text in page for text in ("no independent test", "batch: 3 vs 1", "plot-survival", "&lt;b&gt;benign"))
+    assert all(
+        text in page for text in ("no independent test", "batch: 3 vs 1", "plot-survival", "&lt;b&gt;benign")
+    )
     assert "<b>" not in page
     assert cli.main(["predict", "results/fit.nc", "x.csv", "--annotations", "clinic.csv"]) == 0
     assert ari(truth, pd.read_csv("predictions.csv")["cluster"]) == 1

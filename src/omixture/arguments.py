@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from omixture.data import align
 from omixture.data.blocks import Dataset, Schema
+from omixture.data.designing import with_study
 from omixture.data.placeholders import refuse_placeholders
 from omixture.errors import InputError, whole_number
-from omixture.families import DEFAULTS, PLAIN, Family, Normal
+from omixture.families import DEFAULTS, PLAIN, Bernoulli, Categorical, Family, Normal
 from omixture.families.base import checked
 from omixture.families.factored import FactorFamily
 from omixture.inference.resolve import Request, without_constants
@@ -39,8 +40,9 @@ def check_arguments(
     weights: Any,
     shared_factors: Any,
     plain: bool,
+    **study: Any,
 ) -> Checked:
-    """Refuse whatever can be seen to be wrong without a search."""
+    """Refuse whatever can be seen to be wrong without a search. `study` is as for `with_study`."""
     count, shared = _number_or_auto(k, "k", 1), _number_or_auto(shared_factors, "shared_factors", 0)
     hyperpriors: dict[str, Any] = {}
     alpha = checked(_value_of(alpha, "alpha", hyperpriors), "`alpha`")
@@ -55,7 +57,11 @@ def check_arguments(
     for name, block in aligned.blocks.items():
         family = given.get(name, given.get(block.schema.table)) or _as_family(name, block.schema.kind, plain)
         chosen[name] = _without_hyperpriors(family, name, hyperpriors).labelled(block.schema, aligned.samples)
-    kept = without_constants(aligned, chosen)
+    kept = with_study(without_constants(aligned, chosen), **study)
+    if count and kept.study.known and count < (classes := len(kept.study.known.names)):
+        raise InputError(f"`labels` has {classes:,} classes, but k is {count}. Give a larger k, or 'auto'.")
+    for name in kept.study.covariates:
+        _check_adjustable(name, chosen[name])
     chosen = {name: chosen[name] for name in kept.blocks}
     powers = {name: powers[name] for name in kept.blocks}
     for name, family in chosen.items():
@@ -105,6 +111,18 @@ def _as_family(block: str, family: Any, plain: bool) -> Family:
         examples = f"om.Normal() or {list(DEFAULTS)}"
         raise InputError(f"Block {block!r}: {family!r} is not a family, such as {examples}.")
     return family
+
+
+def _check_adjustable(block: str, family: Family) -> None:
+    others = "or give `covariates` as a dictionary of the other blocks"
+    if not isinstance(family, Normal | Bernoulli | Categorical):
+        raise InputError(
+            f"Block {block!r}: {type(family).__name__} has no covariates. Use om.LogCounts() or om.Normal(), {others}."
+        )
+    if not isinstance(family, Normal) and any(getattr(family, name) is not None for name in family.priors):
+        raise InputError(
+            f"Block {block!r} has covariates, so the priors of its profiles have no use. Omit them, {others}."
+        )
 
 
 def _value_of(prior: Any, name: str, hyperpriors: dict[str, Any], positive: bool = True) -> Any:

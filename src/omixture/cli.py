@@ -77,11 +77,26 @@ def _parser() -> argparse.ArgumentParser:
     _add_pairs(fit, "--weight", float, "BLOCK=POWER", "raise a block's evidence to a power")
     fit.add_argument("--plain", action="store_true", help="fit the textbook mixture, without factors")
     fit.add_argument("--annotations", type=Path, metavar="FILE", help="sample annotations, for the report")
+    design = fit.add_argument_group("the study's design, as columns of the annotations")
+    design.add_argument("--adjust", type=_names, metavar="COLUMNS", help="covariates, as in batch,age")
+    design.add_argument(
+        "--predictors", type=_names, metavar="COLUMNS", help="covariates of the prevalences alone"
+    )
+    design.add_argument("--labels", metavar="COLUMN", help="known classes, left blank where unknown")
+    design.add_argument(
+        "--survival", type=_time_and_event, metavar="TIME,EVENT", help="survival, to test the clusters"
+    )
+    design.add_argument(
+        "--outcome", type=_time_and_event, metavar="TIME,EVENT", help="survival, to inform the clusters"
+    )
     _add_run(fit)
 
     predict = command(_predict, "predict", "Assign new samples to the clusters of a saved fit.")
     predict.add_argument("fit", type=Path, metavar="FIT", help="a fit.nc file")
     _add_input(predict)
+    predict.add_argument(
+        "--annotations", type=Path, metavar="FILE", help="the samples' covariates, if the fit has any"
+    )
     predict.add_argument("--out", type=Path, default="predictions.csv", help="default: predictions.csv")
     predict.add_argument("--overwrite", action="store_true", help="replace the file if it is there")
 
@@ -140,6 +155,16 @@ def _k(argument: str) -> int | str:
     return argument if argument == "auto" else int(argument)
 
 
+def _names(argument: str) -> list[str]:
+    return list(dict.fromkeys(name.strip() for name in argument.split(",")))
+
+
+def _time_and_event(argument: str) -> list[str]:
+    if len(names := _names(argument)) != 2:
+        raise argparse.ArgumentTypeError(f"expected two columns, as in time,event, not {argument!r}")
+    return names
+
+
 def _paths(files: list[str]) -> Any:
     named = [file.split("=", 1) for file in files if "=" in file and not Path(file).exists()]
     if named and len(dict(named)) != len(files):
@@ -187,7 +212,7 @@ def _check_folder(options: argparse.Namespace) -> None:
         check_writable(options.out / name, options.overwrite)
 
 
-def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> Any:
+def _run(model: Any, options: argparse.Namespace, **reported: Any) -> Any:
     from omixture.inference.checkpoints import discard, has_chains
     from omixture.progress import status
 
@@ -201,7 +226,7 @@ def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> An
     try:
         fit = model.fit(options.method, checkpoint=checkpoint, **_passed(options))
         if fit.complete or not any((options.out / name).exists() for name in RESULTS):
-            _write(fit, options, annotations)
+            _write(fit, options, reported)
         if not fit.complete:
             raise KeyboardInterrupt
         discard(checkpoint)
@@ -215,7 +240,7 @@ def _run(model: Any, options: argparse.Namespace, annotations: Any = None) -> An
     return fit
 
 
-def _write(fit: Any, options: argparse.Namespace, annotations: Any) -> None:
+def _write(fit: Any, options: argparse.Namespace, reported: dict[str, Any]) -> None:
     from omixture.description import describe_fit
     from omixture.progress import status
 
@@ -228,26 +253,48 @@ def _write(fit: Any, options: argparse.Namespace, annotations: Any) -> None:
         print(describe_fit(fit.draws), diagnosis, sep="\n\n", end="\n\n")
         fit.to_csv(folder / clusters)
         with status("Writing the report", shown=True):
-            fit.report(folder / report, annotations=annotations)
+            fit.report(folder / report, **reported)
     print(f"Wrote {options.out / clusters}, {options.out / saved} and {options.out / report}.")
 
 
-def _fit(options: argparse.Namespace) -> int:
-    _check_folder(options)
-    reading = _reading(options)
-    tables = om.read(_paths(options.files), quiet=True, **reading)
-    families, weights = dict(options.family), dict(options.weight)
-    model = om.Mixture(tables, options.k, families=families, weights=weights, plain=options.plain)
-    annotations = None
-    if options.annotations:
-        from omixture.results.annotations import aligned
+def _annotations(options: argparse.Namespace) -> Any:
+    text = {"decimal": options.decimal, "encoding": options.encoding}
+    return options.annotations and om.read_annotations(options.annotations, **text)
 
-        text = {"decimal": options.decimal, "encoding": options.encoding}
-        annotations = om.read_annotations(options.annotations, **text)
-        # Matched now, so that a mistake does not wait for the end of the fit.
-        for note in aligned(annotations, model.data.samples)[1]:
+
+def _design(options: argparse.Namespace, annotations: Any) -> dict[str, Any]:
+    """Take the columns that `Mixture` is to have from the annotations."""
+    from omixture.data.sample_table import column
+
+    for flag in ("adjust", "predictors", "labels", "survival", "outcome"):
+        if getattr(options, flag) and annotations is None:
+            raise InputError(f"--{flag} names columns of the --annotations file. Give that too.")
+    tables = {"covariates": options.adjust, "predictors": options.predictors}
+    design = {
+        key: annotations[[column(annotations, name).name for name in names]]
+        for key, names in tables.items()
+        if names
+    }
+    if options.labels:
+        design["labels"] = column(annotations, options.labels)
+    if options.outcome:
+        design["outcome"] = om.Survival(*(column(annotations, name) for name in options.outcome))
+    return design
+
+
+def _fit(options: argparse.Namespace) -> int:
+    from omixture.results.annotations import prepared
+
+    _check_folder(options)
+    design = _design(options, annotations := _annotations(options))
+    tables = om.read(_paths(options.files), quiet=True, **_reading(options))
+    families, weights = dict(options.family), dict(options.weight)
+    model = om.Mixture(tables, options.k, families=families, weights=weights, plain=options.plain, **design)
+    if annotations is not None:  # Matched now, so that a mistake does not wait for the end of the fit.
+        _, notes, survival = prepared(annotations, options.survival, model.data.samples)
+        for note in notes + (survival.aligned(model.data.samples).notes if survival else []):
             print(note)
-    _run(model, options, annotations)
+    _run(model, options, annotations=annotations, survival=options.survival)
     return 0
 
 
@@ -259,7 +306,9 @@ def _predict(options: argparse.Namespace) -> int:
     features: dict[str, set[str]] = {}
     for schema in fit.draws.inputs:
         features.setdefault(schema.table, set()).update(schema.features)
-    probabilities = fit.predict(om.read(paths, features=features, quiet=True, **reading))
+    probabilities = fit.predict(
+        om.read(paths, features=features, quiet=True, **reading), covariates=_annotations(options)
+    )
     print(*probabilities.attrs["notes"], sep="\n")
     write_clusters(
         probabilities,

@@ -1,12 +1,13 @@
 """How a mixture and its fit are printed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from omixture.data.study import Study
 from omixture.inference.choose_k import explained
 from omixture.inference.resolve import Request, Resolved
-from omixture.io.tables import count
+from omixture.io.tables import count, some
 from omixture.results.draws import Draws
 
 
@@ -25,6 +26,7 @@ def describe_model(request: Request, resolved: Resolved, hyperpriors: Iterable[s
     if sharing := [model for model in joint.components if model.shared]:
         names = ", ".join(model.name for model in sharing)
         lines.append(f"  {names} share {count(sharing[0].shared, 'factor')}.")
+    lines += [f"  {sentence}" for sentence in _of_study(joint.allocation.study)]
     if joint.softness != 1:
         powers = ", ".join(f"{model.name} {model.weight:.2g}" for model in joint.components)
         softened = f"probabilities are then softened by {joint.softness:.2g}"
@@ -36,10 +38,23 @@ def describe_model(request: Request, resolved: Resolved, hyperpriors: Iterable[s
     return "\n".join(lines)
 
 
+def _of_study(study: Study) -> Iterator[str]:
+    if study.predictors:
+        yield f"The prevalences depend on {', '.join(term.name for term in study.predictors.terms)}."
+    if study.known:
+        labelled = count(int(np.sum(study.known.codes >= 0)), "sample")
+        yield f"The classes of {labelled} are known: {some(study.known.names, 10)}."
+    if study.outcome:
+        yield f"An outcome with {count(int(study.outcome.event.sum()), 'event')} informs the clusters."
+
+
 def describe_fit(draws: Draws) -> str:
     """Say what was fitted and how, and give the clusters' sizes."""
     joint, settings = draws.joint, draws.settings
     kind = "approximate probabilities" if draws.approximate else "posterior probabilities"
     kind += "" if settings["complete"] else " (incomplete)"
     title = f"Fit of {joint.k} clusters to {joint.n:,} samples by {settings['method']}, with {kind}"
-    return f"{title}\n  sizes: {', '.join(map(str, np.bincount(draws.labels, minlength=joint.k)))}"
+    sizes = zip(joint.allocation.names, np.bincount(draws.labels, minlength=joint.k), strict=True)
+    return f"{title}\n  sizes: " + ", ".join(
+        f"{name} " * bool(joint.allocation.named) + str(n) for name, n in sizes
+    )

@@ -18,7 +18,7 @@ from omixture.io.files import FilePath, check_writable
 from omixture.io.writing import write_back
 from omixture.numerics.threads import using
 from omixture.report.tables import write_clusters
-from omixture.results import markers, partition, prediction, storage
+from omixture.results import effects, markers, partition, prediction, storage
 from omixture.results.annotations import Annotations, annotate
 from omixture.results.checks import Checks
 from omixture.results.comparison import Comparison, compare
@@ -41,8 +41,9 @@ if TYPE_CHECKING:
 class Fit:
     """A fitted mixture. `Mixture.fit` and `load` make one.
 
-    Clusters are numbered from the largest, unless the model tells them apart. If the chains found different
-    modes, everything but `idata` and `modes` describes the one with the highest log density.
+    Clusters are numbered from the largest, unless known labels name them or the model tells them apart.
+    If the chains found different modes, everything but `idata` and `modes` describes the one with the highest
+    log density.
     """
 
     def __init__(self, draws: Draws) -> None:
@@ -271,7 +272,14 @@ class Fit:
         return predictive(self.draws, None if draws is None else whole_number(draws, "`draws`", 1))
 
     @using(1)
-    def predict(self, new: Any, exposure: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def predict(
+        self,
+        new: Any,
+        exposure: Mapping[str, Any] | None = None,
+        *,
+        covariates: Any = None,
+        predictors: Any = None,
+    ) -> pd.DataFrame:
         """Return new samples' probabilities, as samples x clusters.
 
         Parameters
@@ -282,17 +290,57 @@ class Fit:
             samples that no cluster explains.
         exposure
             By block, for families that were given one for each sample: the new samples' exposures.
+        covariates, predictors
+            The new samples' values of any that the fit has, by sample ID, in either table. The effect of a batch
+            that the fit has not seen is estimated from its new samples.
         """
-        return prediction.predict(self.draws, new, exposure)
+        return prediction.predict(
+            *prediction.on_new_samples(self.draws, new, exposure, covariates, predictors)
+        )
 
     @using(1)
-    def impute(self, new: Any = None, prob: float = 0.9, exposure: Mapping | None = None) -> Imputation:
+    def impute(
+        self,
+        new: Any = None,
+        prob: float = 0.9,
+        exposure: Mapping | None = None,
+        *,
+        covariates: Any = None,
+        predictors: Any = None,
+    ) -> Imputation:
         """Predict the missing cells and blocks of the fitted samples, or of `new` ones as for `predict`.
 
         The intervals have probability `prob`. Nothing that is imputed enters the fit.
         """
-        joint = self.draws.joint if new is None else prediction.on_new_samples(self.draws, new, exposure)[0]
-        return impute(self.draws, joint, _probability(prob))
+        if new is None:
+            return impute(self.draws, self.draws.joint, _probability(prob))
+        draws, joint, _ = prediction.on_new_samples(self.draws, new, exposure, covariates, predictors)
+        return impute(draws, joint, _probability(prob))
+
+    def effects(self, prob: float = 0.9) -> pd.DataFrame:
+        """Return each covariate's ``effect`` on each feature, with its interval from ``lower`` to ``upper``.
+
+        It is the difference between two levels, or that made by one unit of a number, in ``units``.
+        """
+        return effects.covariate_effects(self.draws, _probability(prob))
+
+    def odds_ratios(self, reference: Any = None, prob: float = 0.9) -> pd.DataFrame:
+        """Return how each predictor and covariate multiplies the odds of each cluster, with intervals.
+
+        The odds are against the `reference` cluster, by default the first.
+        """
+        return effects.odds_ratios(self.draws, reference, _probability(prob))
+
+    def hazard_ratios(self, reference: Any = None, prob: float = 0.9) -> pd.DataFrame:
+        """Return each cluster's hazard of the outcome over that of the `reference`, by default the first.
+
+        The outcome helped to form the clusters, so this is no independent test of them. `annotate` gives one.
+        """
+        return effects.hazard_ratios(self.draws, reference, _probability(prob))
+
+    def survival_curves(self, times: Any = None, prob: float = 0.9) -> pd.DataFrame:
+        """Return, by cluster and time, the model's probability of being free of the outcome, with intervals."""
+        return effects.survival_curves(self.draws, times, _probability(prob))
 
     @using(1)
     def annotate(self, annotations: Any = None, survival: Any = None) -> Annotations:

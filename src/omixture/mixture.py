@@ -34,6 +34,7 @@ from omixture.results.predictive import count_rounding
 if TYPE_CHECKING:
     import pymc as pm
 
+    from omixture.data.survival import Survival
     from omixture.model.declaration import Declaration
     from omixture.model.extension import Extension
 
@@ -66,11 +67,21 @@ class Mixture:
         For any block, the power to which its evidence about the labels is raised. A low weight makes the
         probabilities less sure, and does not merge clusters that the block shows.
     shared_factors
-        How many factors, such as tumour purity, the blocks with factors have in common. By default one if the
-        evidence favours it, and otherwise none.
+        How many factors, such as tumour purity, the blocks with factors have in common. By default one, unless
+        the evidence is clearly against it or it would absorb the clusters.
     plain
         Use the textbook mixture: no selection, factors, transforms or heavy tails, and counts as Poisson.
         Whatever is given in `families` or `select_features` still holds.
+    covariates
+        Categories and numbers, such as batch and age, whose effects on the features are fitted together with the
+        clusters: a DataFrame or Series by sample ID, or one for each of some blocks in a dictionary.
+    labels
+        The known classes of some samples, as a Series by sample ID. They stay fixed, and name their clusters.
+    outcome
+        A `Survival` whose hazard depends on the cluster, and which so helps to form the clusters.
+    predictors
+        Categories and numbers that the prevalences depend on, as a DataFrame or Series by sample ID. They always
+        depend on the `covariates` too.
 
     Attributes
     ----------
@@ -101,6 +112,10 @@ class Mixture:
         weights: Mapping[str, float] | None = None,
         shared_factors: int | Literal["auto"] = "auto",
         plain: bool = False,
+        covariates: Any = None,
+        labels: pd.Series | None = None,
+        outcome: Survival | None = None,
+        predictors: Any = None,
     ) -> None:
         self._request, self.hyperpriors, self._inputs = check_arguments(
             data,
@@ -111,6 +126,10 @@ class Mixture:
             weights=weights,
             shared_factors=shared_factors,
             plain=plain,
+            covariates=covariates,
+            labels=labels,
+            outcome=outcome,
+            predictors=predictors,
         )
         self._advi: Any = None
 

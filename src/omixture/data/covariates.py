@@ -53,6 +53,11 @@ class Term(NamedTuple):
         return cls(name, tuple(levels), tuple(shares[levels[1:]]))
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether a gap has an effect of its own."""
+        return MISSING in self.levels if self.levels else len(self.centres) > 1
+
+    @property
     def labels(self) -> list[str]:
         """Name each column's effect."""
         if self.levels:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from omixture.data.blocks import Dataset
-from omixture.data.covariates import Covariates
+from omixture.data.covariates import MOST_COLUMNS, Covariates
 from omixture.data.sample_table import aligned
 from omixture.data.study import Known, Outcome, Study
 from omixture.data.survival import Survival
 from omixture.errors import InputError
 from omixture.io.cells import MISSING
-from omixture.io.tables import as_text, some
+from omixture.io.tables import as_text, count, some
 
 
 def with_study(data: Dataset, covariates: Any, labels: Any, outcome: Any, predictors: Any) -> Dataset:
@@ -27,7 +27,7 @@ def with_study(data: Dataset, covariates: Any, labels: Any, outcome: Any, predic
         notes.extend([*(note for note in matching if not note.startswith("Only ")), *assumed])
         return found
 
-    tables = by_block(covariates, data)
+    tables = _by_block(covariates, data)
     for given in tables.values():
         coded[id(given)] = coded[id(given)] if id(given) in coded else code(given, "covariates")
     adjusting = {name: own for name, given in tables.items() if (own := coded[id(given)])}
@@ -39,7 +39,42 @@ def with_study(data: Dataset, covariates: Any, labels: Any, outcome: Any, predic
     return replace(data, notes=tuple(dict.fromkeys(notes)), study=study)
 
 
-def by_block(covariates: Any, data: Dataset) -> dict[str, Any]:
+def new_study(
+    fitted: Study, data: Dataset, covariates: Any, predictors: Any
+) -> tuple[Study, dict[str, pd.Series], list[str]]:
+    """Code new samples' covariates as a fit's were. Also return, by covariate, any levels that are new; and notes."""
+    if not fitted.predictors:
+        if covariates is not None or predictors is not None:
+            raise InputError("This fit has no covariates or predictors, so the new samples need none.")
+        return Study(), {}, []
+    terms, unseen, notes = fitted.predictors.terms, {}, []
+    given = [*(covariates.values() if isinstance(covariates, Mapping) else [covariates]), predictors]
+    tables = [aligned(one, data.samples, "covariates")[0] for one in given if one is not None]
+    table = pd.DataFrame({name: values for own in tables for name, values in own.items()})
+    if absent := [term.name for term in terms if term.name not in table]:
+        raise InputError(
+            f"The fit used {some(absent, 10)}. Give the new samples' values as `covariates` or --annotations."
+        )
+    for term in terms:
+        if (gaps := table[term.name].isna().sum()) and not term.has_gaps:
+            notes.append(
+                f"{term.name!r} is missing for {count(gaps, 'sample')}, which are taken as average in it."
+            )
+        if len(levels := (new := term.unseen(table[term.name])).dropna().unique()):
+            if len(levels) > MOST_COLUMNS:
+                raise InputError(
+                    f"{term.name!r} has {len(levels):,} new levels, and the limit is {MOST_COLUMNS}."
+                )
+            unseen[term.name] = new
+            notes.append(
+                f"The fit has not seen {term.name!r} at {some(levels)}. Any effect on the blocks is estimated from the "
+                "new samples themselves, which takes several of them, and the prevalences are taken as average."
+            )
+    coded = {name: Covariates.coded(own.terms, table) for name, own in fitted.covariates.items()}
+    return Study(coded, Covariates.coded(terms, table)), unseen, notes
+
+
+def _by_block(covariates: Any, data: Dataset) -> dict[str, Any]:
     """Give each block its table of covariates, from one for all or a dictionary by block or table."""
     if not isinstance(covariates, Mapping):
         return {} if covariates is None else dict.fromkeys(data.blocks, covariates)

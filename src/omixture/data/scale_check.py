@@ -23,8 +23,11 @@ WIDER, NARROWER = 10.0, 100.0
 FEWEST_SAMPLES = 5
 
 
-def check_scale(new: Block, fitted: Block) -> list[str]:
-    """Refuse a block of real values that is plainly on another scale, or return a note if it may be."""
+def check_scale(new: Block, fitted: Block, shifted: bool = False) -> list[str]:
+    """Refuse a block of real values that is plainly on another scale, or return a note if it may be.
+
+    A new batch may be `shifted` anywhere, so then only its spread is judged.
+    """
     if fitted.schema.kind != "normal" or not len(new.rows):
         return []
     values, known = _some_rows(new.values), _some_rows(fitted.values)
@@ -33,7 +36,7 @@ def check_scale(new: Block, fitted: Block) -> list[str]:
     telling = ~np.isnan(values) & ((values != 0) | (low > 0) | (high < 0))
     outside = np.count_nonzero((values < low) | (values > high)) / (telling.sum() or 1)
     ratio = _spread_ratio(*(x[:, :: -(-len(low) // SPREAD_FEATURES)] for x in (values, known)))
-    if outside > MOST_OUTSIDE:
+    if outside > MOST_OUTSIDE and not shifted:
         evidence = f"{outside:.0%} of its values lie outside the range of their features in the fit"
     elif not 1 / NARROWER < ratio < WIDER:
         evidence = f"its features vary {ratio:.2g} times as much as in the fit"

@@ -99,14 +99,16 @@ class Recorder:
         self, states: State, assignments: Assignment | None, others: dict[str, tuple] | None = None
     ) -> Batch:
         """Relabel some draws, whose arrays are stacked on a first axis. `others` come with their dimensions."""
-        labels, log_pi = states.labels, states.prevalence["log_pi"]
+        labels, allocation = states.labels, self.joint.allocation
         orders = np.tile(np.arange(self.joint.k), (len(labels), 1))
         if self.membership is None and assignments:
             reference = self.total if self.stored else settle_reference(labels, self.classes)
             orders[:] = match_draws(labels, reference, self.classes)
             _add_reordered(assignments.probabilities, orders, self.total)
 
-        batch = Batch({"pi": reorder(np.exp(log_pi), orders, ("cluster",))}, {}, [])
+        batch, variables = Batch({}, {}, []), allocation.variables(states.prevalence)
+        for name, dims in allocation.reported.items():
+            batch.posterior[name] = reorder(variables[name], orders, dims)
         batch.posterior["z"] = renumber(labels, orders).astype(label_type(self.joint.k))
         for component, values in self.joint.paired(states.profiles):
             variables = component.variables(values)
@@ -127,7 +129,8 @@ class Recorder:
         numbers = self.stored + np.arange(len(labels))
         for draw in np.flatnonzero((numbers % self.spacing == 0) | (numbers == self.first)):
             profiles = [{name: values[name][draw, ...].copy() for name in used} for values, used in kept]
-            state = State(labels[draw], {"log_pi": log_pi[draw]}, profiles)
+            prevalence = {name: states.prevalence[name][draw] for name in allocation.unknowns}
+            state = State(labels[draw], prevalence, profiles)
             batch.states.append(self.joint.reordered(state, orders[draw]))
         self.stored += len(labels)
         return batch

@@ -10,6 +10,8 @@ from omixture.data.kinds import WIDE
 from omixture.inference import cavi
 from omixture.inference.agreement import adjusted_rand
 from omixture.inference.sketch import COMPARED_COMPONENTS, sketch
+from omixture.model.adjusted import AdjustedProfiles
+from omixture.model.component import BlockComponent
 from omixture.model.factors.component import Factors
 from omixture.model.joint import Joint
 from omixture.numerics.components import MAX_FACTORS
@@ -39,7 +41,7 @@ class Search:
         sizes: Sequence[int | None] = dimensions or [None] * len(joint.components)
         sized = joint.paired(list(sizes))
         fine = [sketch(c, size) if isinstance(c, Factors) else c for c, size in sized]
-        wide = [c is own and c.observed.n_features > WIDE for c, own in joint.paired(fine)]
+        wide = [c is own and _is_slow(c) for c, own in joint.paired(fine)]
         coarse = [sketch(c, most=count) if is_wide else c for c, is_wide in zip(fine, wide, strict=True)]
         self.fine, self.coarse = replace(joint, components=fine), replace(joint, components=coarse)
         self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
@@ -100,9 +102,9 @@ class Search:
 
     def _from_known(self) -> list[cavi.Ascent]:
         """Ascend from the known labels alone, if there are any."""
-        if (ruled_out := self.coarse.allocation.ruled_out) is None:
+        if not (known := self.coarse.allocation.study.known):
             return []
-        membership = np.exp(ruled_out) / np.exp(ruled_out).sum(axis=1, keepdims=True)
+        membership = 1.0 * (known.codes[:, None] == np.arange(self.k))
         return [cavi.ascend(self.coarse, cavi.begin(self.coarse, membership), iterations=100, tolerance=1e-4)]
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
@@ -172,6 +174,12 @@ class Search:
             return self.split(rng, labels, spare)
         fit = weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
         return self._gather(rng, labels, spare, fit)
+
+
+def _is_slow(model: BlockComponent) -> bool:
+    return model.observed.n_features > WIDE or (
+        isinstance(model, AdjustedProfiles) and model.observed.censors
+    )
 
 
 def _score(ascent: cavi.Ascent) -> float:

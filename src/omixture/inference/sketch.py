@@ -73,7 +73,7 @@ class Sketch(MeanField):
             scales = tails.update(self.degrees, f.shape[1], distances)
         scale = self.weight * scales.values
         regressors, gram = shared.weighted(membership, self.rows, self.shared, scale)
-        if self.regressors.size:
+        if self.regressors.shape[1]:
             regressors = np.hstack([regressors, scale[:, None] * self.regressors])
             products = regressors.T @ self.regressors
             gram = np.hstack([np.vstack([gram, products[: len(gram)].T]), products])

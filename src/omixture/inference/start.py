@@ -113,11 +113,26 @@ class Start:
     def _fitted(self, rng: np.random.Generator, labels: np.ndarray | None) -> cavi.Approximation:
         if not self.search:
             return cavi.begin(self.pilot, self._pilot_membership(rng, labels))
-        # The model itself chooses among the search's rivals. Its loadings also settle sooner so than in a chain.
-        found = [rival.membership for rival in self.search.rivals(rng)]
-        starts = (cavi.begin(self.pilot, r[:, self.joint.allocation.likeliest_order(r)]) for r in found)
-        ascents = (cavi.ascend(self.pilot, q, iterations=100) for q in starts)
-        return max(ascents, key=lambda ascent: ascent.elbo[-1]).q
+        return self._searched(rng, self.search).q
+
+    def _searched(self, rng: np.random.Generator, search: Search) -> cavi.Ascent:
+        """Let the model itself choose among the search's rivals. Its loadings also settle sooner so than in a chain."""
+        found = (rival.membership for rival in search.rivals(rng))
+        ascents = (self._ascended(r[:, self.pilot.allocation.likeliest_order(r)]) for r in found)
+        return max(ascents, key=lambda ascent: ascent.elbo[-1])
+
+    def _ascended(self, membership: np.ndarray) -> cavi.Ascent:
+        return cavi.ascend(self.pilot, cavi.begin(self.pilot, membership), iterations=100)
+
+    def rival(self, rng: np.random.Generator, labels: np.ndarray) -> State | None:
+        """Propose a searched mode in place of the one that these labels are in, by Metropolis's rule on the ELBO."""
+        own, found = (
+            self._ascended(np.eye(self.joint.k)[labels[self.rows]]),
+            self._searched(rng, Search(self.pilot)),
+        )
+        return (
+            self._state(rng, found.q) if -rng.standard_exponential() < found.elbo[-1] - own.elbo[-1] else None
+        )
 
     def approximation(self, rng: np.random.Generator) -> cavi.Approximation:
         """Fit the parameters to a starting partition of the pilot samples."""
@@ -125,7 +140,11 @@ class Start:
 
     def __call__(self, rng: np.random.Generator) -> State:
         """Return a chain's first state."""
-        q = self._fitted(rng, labels := self._partition(rng))
+        return self._state(rng, self._fitted(rng, labels := self._partition(rng)), labels)
+
+    def _state(
+        self, rng: np.random.Generator, q: cavi.Approximation, labels: np.ndarray | None = None
+    ) -> State:
         if labels is None:
             labels = cavi.likeliest_labels(self.joint, q)
         return self.joint.with_locals(rng, cavi.sample(rng, self.joint, q, labels))

@@ -86,7 +86,7 @@ class MixtureStep(BlockedStep):
 
     def step(self, point: Point) -> Result:
         """Return the next point and its statistics."""
-        if self._starting and (self.init is not None or "z" not in point or np.ptp(point["z"]) == 0):
+        if self._starting and (self.init is not None or "z" not in point or self._unstarted(point["z"])):
             point = self._started(point)
         self._starting = False
         return self.advance(point)
@@ -95,11 +95,18 @@ class MixtureStep(BlockedStep):
     def advance(self, point: Point) -> Result:
         """Make this step's draws."""
 
+    def _unstarted(self, labels: np.ndarray) -> bool:
+        """Say whether these are PyMC's own initial labels: all alike, but for any that are known."""
+        known = self.target.allocation.study.known
+        return len(np.unique(labels[known.codes < 0] if known else labels)) <= 1
+
     def _started(self, point: Point) -> Point:
-        """Find a start, and number its clusters to suit whatever in the model tells them apart."""
         if "z" not in point:
             return self.declared.write(point, self.start.at(self.rng, self.layout.completed(point)["z"]))
-        state = self.start(self.rng)
+        return self._moved_to(point, self.start(self.rng))
+
+    def _moved_to(self, point: Point, state: State) -> Point:
+        """Write a start, numbering its clusters to suit whatever in the model tells them apart."""
         if self._changed and not isinstance(self.init, np.ndarray):
             offsets = collapsed.offsets(self.target, self._read(point))
             if self.added:
@@ -119,7 +126,7 @@ class MixtureStep(BlockedStep):
     def reassessed(self, point: Point) -> gibbs.Assignment:
         """Evaluate a point that other steps have moved. The total, which ranks modes, has the added terms too."""
         state, joint = self._read(point), self.layout.joint
-        plain = {"log_pi": state.prevalence["log_pi"]}
+        plain = {name: state.prevalence[name] for name in joint.allocation.unknowns}
         weights = joint.marginal_log_likelihood(state.profiles, state.labels)
         total = gibbs.assign(joint, plain, weights.copy()).data_logp
         total += self.added.entries(point, state.labels).sum() if self.added else 0
@@ -139,6 +146,7 @@ class MixtureStep(BlockedStep):
             self.added.separable = False
         prevalence = {name: value for name, value in after.prevalence.items() if name != "offsets"}
         log_likelihood, shared = self.chain.joint.integrate(after.profiles)
+        self.target.allocation.add_offsets(prevalence, log_likelihood)
         labels = self.added.draw_in_turn(
             self.rng, point, before.labels, prevalence["log_pi"] + log_likelihood
         )
@@ -359,6 +367,9 @@ class TemperedStep(GibbsStep):
     Its statistics ``swap_rate`` and ``round_trips`` show whether the ladder connects the posterior
     with the prior. Round trips are counted from the end of warm-up.
 
+    Halfway through warm-up, a chain from random labels is offered the result of a search, and takes it if that
+    has more evidence than its own partition.
+
     Parameters
     ----------
     rungs
@@ -378,6 +389,16 @@ class TemperedStep(GibbsStep):
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.chain.move = tempering.Ladder(self.rungs, tune * self.thin)
+
+    @override
+    def advance(self, point: Point) -> Result:
+        # The factors settle on the labels that they first meet, and no rung of the ladder frees them again.
+        settling = 0 <= self.ladder.sweeps - self.ladder.warm_up // 2 < self.thin
+        if self.tune and settling and isinstance(self.init, str) and self.init == "random" and "z" in point:
+            point = (
+                self._moved_to(point, state) if (state := self.start.rival(self.rng, point["z"])) else point
+            )
+        return super().advance(point)
 
     @property
     def ladder(self) -> Any:

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from omixture.data.blocks import Dataset
+from omixture.errors import InputError
 from omixture.families import Normal
 from omixture.families.base import Values
 from omixture.families.factored import FactorFamily
@@ -238,6 +239,10 @@ def component_for(observed: Any, k: int, weight: float, select: bool) -> BlockCo
         return RobustFactors(observed, k, weight, select)
     if isinstance(family, Normal) and family.factors:
         return Factors(observed, k, weight, select)
+    if observed.covariates and observed.censors and weight != 1:
+        raise InputError(
+            f"Block {observed.name!r} has levels and no factors, so it cannot have both covariates and a weight."
+        )
     return (AdjustedProfiles if observed.covariates else Profiles)(observed, k, weight, select)
 
 

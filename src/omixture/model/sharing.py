@@ -74,7 +74,7 @@ class Regressors(NamedTuple):
 
     def followed_by(self, covariates: np.ndarray) -> Self:
         """Add regressors that are known."""
-        if not covariates.size:
+        if not covariates.shape[1]:
             return self
         known = np.zeros((len(self.rows), covariates.shape[1]))
         known[: self.count] = covariates

@@ -29,20 +29,22 @@ def removed(draws: Draws) -> list[str]:
     ]
 
 
-def doubts(draws: Draws) -> list[str]:
-    """Return a sentence for each covariate that is confounded with the clusters."""
+def doubts(draws: Draws, unclear: bool) -> list[str]:
+    """Return a sentence for each covariate that is confounded with the clusters.
+
+    `unclear` says that the clusters are empty, tiny or slices, as they would be if the real ones were taken out.
+    """
     if not (covariates := Covariates.joined(draws.joint.allocation.study.covariates.values())):
         return []
     labels = np.unique(draws.labels, return_inverse=True)[1]
-    if not labels.any():
-        hidden = (
-            "One cluster is left once the covariates are taken out. If they go with real groups, as when each batch "
-            "holds one kind of sample, no fit can tell the two apart. Compare with a fit that has no covariates."
-        )
-        return [hidden] * (max(explained(draws).values()) > NOTABLE)
+    hidden = (
+        "Fewer clear clusters may be left once the covariates are taken out. If those go with real groups, as when "
+        "each batch holds one kind of sample, no fit can tell the two apart. Compare with a fit that has no covariates."
+    )
+    erased = (unclear or not labels.any()) and max(explained(draws).values()) > NOTABLE
     pairs = zip(covariates.terms, covariates.by_term(covariates.values.T), strict=True)
     found = ((_of_category if term.levels else _of_number)(term, columns, labels) for term, columns in pairs)
-    return list(filter(None, found))
+    return [*filter(None, found if labels.any() else ()), *[hidden] * erased]
 
 
 def _of_category(term: Term, columns: np.ndarray, labels: np.ndarray) -> str | None:

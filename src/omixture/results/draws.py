@@ -82,7 +82,9 @@ class Draws:
 
     def by_cluster(self, probabilities: np.ndarray, samples: pd.Index | None = None) -> pd.DataFrame:
         """Label a samples x clusters array of probabilities, saying so if they are approximate."""
-        columns = pd.RangeIndex(self.joint.k, name="cluster (approximate)" if self.approximate else "cluster")
+        columns = self.joint.allocation.names.rename(
+            "cluster (approximate)" if self.approximate else "cluster"
+        )
         index = (self.joint.samples if samples is None else samples).rename("sample")
         return pd.DataFrame(probabilities, index, columns)
 

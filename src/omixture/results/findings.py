@@ -38,9 +38,8 @@ class Findings:
     @using(1)
     def cautions(self) -> list[str]:
         """List the reasons to doubt the clusters."""
+        unclear = separation.doubts(self.draws)
         clusters = (
-            confounding.doubts(self.draws)
-            + separation.doubts(self.draws)
-            + outliers.described(self.unexplained)
+            confounding.doubts(self.draws, bool(unclear)) + unclear + outliers.described(self.unexplained)
         )
         return clusters + self.contributions.cautions + self.checks.problems

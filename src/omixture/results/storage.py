@@ -15,6 +15,7 @@ import xarray as xr
 from scipy import sparse
 
 from omixture.data.blocks import Block, Schema
+from omixture.data.study import Study
 from omixture.errors import InputError
 from omixture.families import BUILT_IN, Bernoulli, Normal
 from omixture.families.base import FAMILIES, Family, Values
@@ -27,6 +28,7 @@ from omixture.model.joint import Joint, State, component_for, in_memory
 from omixture.model.names import full_dims
 from omixture.model.observation import observe
 from omixture.model.points import Layout, free_variables, stacked
+from omixture.results import stored_study
 from omixture.results.draws import Draws, End
 from omixture.results.predictive import count_rounding
 
@@ -49,6 +51,8 @@ def save(draws: Draws, path: FilePath, overwrite: bool = False) -> None:
     groups["/states/mixture"] = _dataset({"labels": labels} | prevalences)
     header = {"settings": draws.settings, "alpha": joint.allocation.alpha.tolist(), "blocks": described}
     header["softness"] = joint.softness
+    header["study"], arrays = stored_study.flattened(joint.allocation.study)
+    groups["/model/study"] = _dataset(arrays)
     header["inputs"] = [vars(schema) for schema in draws.inputs]
     header["end_states"] = [end.states for end in draws.ends]
     groups["/model/samples"] = _dataset({"ids": netcdf.index_to_bytes(joint.samples)})
@@ -82,8 +86,9 @@ def load(path: FilePath) -> Draws:
     header = _from_format_2(header) if found <= 2 else header
     alpha = np.array(header["alpha"])
     samples = _samples(tree, found).rename("sample")
-    blocks = [_rebuild(own, b, tree, samples, len(alpha)) for b, own in enumerate(header["blocks"])]
-    joint = Joint(samples, blocks, Allocation(alpha), softness=header["softness"])
+    study = stored_study.rebuilt(header["study"], _arrays(tree["model/study"])) if found >= 3 else Study()
+    blocks = [_rebuild(own, b, tree, samples, study, len(alpha)) for b, own in enumerate(header["blocks"])]
+    joint = Joint(samples, blocks, Allocation(alpha, study), softness=header["softness"])
     names = ["mixture", *(f"block_{b}" for b in range(len(blocks)))]
     groups = [_arrays(tree[f"states/{name}"]) for name in names]
     labels = groups[0].pop("labels").astype(np.intp)
@@ -132,6 +137,8 @@ def _from_format_1(joint: Joint, groups: list[Values]) -> list[Values]:
 def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
     family, values = model.family, model.observed.block.values
     plain, arrays = {}, {"rows": model.observed.block.rows}
+    if model.observed.covariates:
+        arrays["effect_scale"] = model.observed.effect_scale
     for field in fields(family):
         value = getattr(family, field.name)
         if isinstance(value, pd.Series):
@@ -158,7 +165,9 @@ def _describe(model: BlockComponent) -> tuple[dict[str, Any], dict[str, Any]]:
     return description | rest, arrays
 
 
-def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k: int) -> BlockComponent:
+def _rebuild(
+    description: dict, b: int, tree: xr.DataTree, samples: pd.Index, study: Study, k: int
+) -> BlockComponent:
     arrays = _arrays(tree[f"model/block_{b}"])
     keywords = {name: tuple(v) if isinstance(v, list) else v for name, v in description["fields"].items()}
     for key, array in arrays.items():
@@ -182,7 +191,13 @@ def _rebuild(description: dict, b: int, tree: xr.DataTree, samples: pd.Index, k:
         dims = full_dims(schema.name, ("obs", "feature"))
         values = next(own for own in tree["observed_data"].data_vars.values() if own.dims == dims).to_numpy()
         values = values if len(rows) == len(values) else values[rows]
-    observed = observe(_family(description)(**keywords), Block(schema, rows, values), samples)
+    observed = observe(
+        _family(description)(**keywords),
+        Block(schema, rows, values),
+        samples,
+        study.covariates.get(schema.name),
+    )
+    observed = replace(observed, effect_scale=arrays["effect_scale"]) if observed.covariates else observed
     component = component_for(observed, k, description["weight"], description["select"])
     return replace(component, shared=description["shared"])
 

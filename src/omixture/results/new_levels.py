@@ -1,22 +1,15 @@
-"""New samples' covariates, including batches that a fit has not seen.
+"""Batches, and other levels of a covariate, that a fit has not seen.
 
 Such a batch's effect is estimated from its own new samples, under the prior that the fitted batches had.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from omixture.data.blocks import Dataset
-from omixture.data.covariates import MISSING, MOST_COLUMNS, Covariates, Term
-from omixture.data.designing import by_block
-from omixture.data.sample_table import aligned
-from omixture.data.study import Study
-from omixture.errors import InputError
-from omixture.io.tables import count, some
+from omixture.data.covariates import Covariates, Term
 from omixture.model.joint import Joint, State
 from omixture.numerics.adjusting import least_squares
 from omixture.results.draws import Draws
@@ -26,52 +19,10 @@ from omixture.results.parts import affordable_rows, pick
 ROUNDS = 8
 
 
-def with_covariates(
-    draws: Draws, data: Dataset, covariates: Any, predictors: Any
-) -> tuple[Draws, Joint, list[str]]:
-    """Apply a fit to new data. Return it with effects for any new levels, its model on the data, and notes."""
-    fitted, notes = draws.joint.allocation.study, list[str]()
-    if not fitted.predictors:
-        if covariates is not None or predictors is not None:
-            raise InputError("This fit has no covariates or predictors, so the new samples need none.")
-        return draws, draws.joint.on(data), notes
-    given = [*by_block(covariates, data).values(), *([] if predictors is None else [predictors])]
-    table = _table([aligned(one, data.samples, "covariates")[0] for one in given], fitted.predictors.terms)
-    for term in fitted.predictors.terms:
-        if (gaps := table[term.name].isna().sum()) and not term.labels[-1].startswith(
-            f"{term.name}: {MISSING}"
-        ):
-            notes.append(
-                f"{term.name!r} is missing for {count(gaps, 'sample')}, which are taken as average in it."
-            )
-    coded = {name: Covariates.coded(own.terms, table) for name, own in fitted.covariates.items()}
-    study = Study(coded, Covariates.coded(fitted.predictors.terms, table))
-    joint = draws.joint.on(replace(data, study=study))
-    unseen = {term.name: term.unseen(table[term.name]) for term in fitted.predictors.terms}
-    for name, values in unseen.items():
-        if len(levels := values.dropna().unique()):
-            notes.append(
-                f"The fit has not seen {name!r} at {some(levels)}. Any effect on the blocks is estimated from the new "
-                "samples themselves, which takes several of them, and the prevalences are taken as average."
-            )
-        if len(levels) > MOST_COLUMNS:
-            raise InputError(f"{name!r} has {len(levels):,} new levels, and the limit is {MOST_COLUMNS}.")
-    if not any(values.count() for values in unseen.values()):
-        return draws, joint, notes
-    return *_with_new_levels(draws, joint, unseen), notes
-
-
-def _table(tables: list[pd.DataFrame], terms: tuple[Term, ...]) -> pd.DataFrame:
-    columns = {name: values for table in tables for name, values in table.items()}
-    if len(tables) == len(terms) == len(columns) == 1 and {*columns, terms[0].name} & {"annotation"}:
-        return tables[0].set_axis([terms[0].name], axis=1)  # A Series needs no name.
-    if absent := [term.name for term in terms if term.name not in columns]:
-        raise InputError(f"The fit used {some(absent, 10)}. Give the new samples' values in `covariates`.")
-    return pd.DataFrame(columns)
-
-
-def _with_new_levels(draws: Draws, joint: Joint, unseen: dict[str, pd.Series]) -> tuple[Draws, Joint]:
-    """Give each new level a regressor of its own, which is zero for the fitted samples."""
+def with_new_levels(draws: Draws, joint: Joint, unseen: dict[str, pd.Series]) -> tuple[Draws, Joint]:
+    """Give each new level of these covariates a regressor of its own, which is zero for the fitted samples."""
+    if not unseen:
+        return draws, joint
     wider = _widened(joint, unseen)
     groups = pd.DataFrame(unseen).groupby(list(unseen), dropna=False).ngroup().to_numpy()
     most = affordable_rows(joint.width) // 2
@@ -89,7 +40,7 @@ def _widened(joint: Joint, unseen: dict[str, pd.Series], zeros: np.ndarray | Non
         if own := model.observed.covariates:
             terms, values, scales = list(own.terms), [own.values], [model.observed.effect_scale]
             for term, scale in zip(own.terms, own.by_term(scales[0]), strict=True):
-                for level in unseen[term.name].dropna().unique():
+                for level in unseen[term.name].dropna().unique() if term.name in unseen else ():
                     # One level's own effect has half the variance of a difference between two.
                     terms.append(Term(f"{term.name}: {level}", (), (0.0,), np.sqrt(2)))
                     values.append((unseen[term.name] == level).to_numpy(float) if zeros is None else zeros)
