@@ -55,11 +55,12 @@ def test_correlation_inside_a_block_is_found_unless_factors_explain_it(factors, 
     assert flagged(checks.correlation) == expected
 
 
-def test_correlation_between_blocks_is_found():
+@pytest.mark.parametrize(("shared", "expected"), [(0, [("x", "y")]), (1, [])])
+def test_correlation_between_blocks_is_found_unless_a_shared_factor_explains_it(shared, expected):
     rng = np.random.default_rng(2)
     purity = rng.normal(size=N)
     data = {name: clustered(rng) + np.outer(purity, rng.normal(size=20)) for name in "xy"}
-    assert flagged(checked(data | {"z": clustered(rng)}).correlation) == [("x", "y")]
+    assert flagged(checked(data | {"z": clustered(rng)}, shared_factors=shared).correlation) == expected
 
 
 def test_missingness_that_goes_with_the_cluster_is_found():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from omixture.data.sample_table import column
 from omixture.data.survival import Survival
@@ -163,7 +163,12 @@ class Plots:
             ax.scatter(own["odds_ratio"], y, 24, [canvas.colours(clusters[place])], zorder=3)
         ax.set_yticks(range(len(predictors)), [canvas.plain(name, 40) for name in predictors], fontsize=9)
         ax.set(xscale="log", ylim=(len(predictors) - 0.5, -0.5))
-        ax.xaxis.set_major_formatter("{x:g}")
+        wide = np.ptp(np.log10(ax.get_xlim())) > 2
+        ax.xaxis.set(
+            major_locator=LogLocator(subs=[1] if wide else [1, 2, 5]),
+            major_formatter="{x:g}",
+            minor_formatter="",
+        )
         ax.set_xlabel(
             f"Odds ratio against cluster {canvas.plain(self._names.delete(clusters)[0])} (90% interval)"
         )

@@ -80,7 +80,8 @@ def check(draws: Draws) -> Checks:
     # A block that few samples have still needs some rows.
     rare = [m.block.rows for m in joint.observations if len(m.block.rows) < joint.n / 4]
     rows = np.unique(np.concatenate([rows, *(pick(draws, own, most // 4) for own in rare)]))
-    blocks = {model.name: _replicate(rng, draws, b, rows) for b, model in enumerate(joint.components)}
+    shared = rng.standard_normal((REPLICATES, len(rows), max(model.shared for model in joint.components)))
+    blocks = {model.name: _replicate(rng, draws, b, rows, shared) for b, model in enumerate(joint.components)}
 
     found = {(name, s): b.statistics[..., i] for name, b in blocks.items() for i, s in enumerate(TOLERANCES)}
     predictive = _summarise(found, ["block", "statistic"])
@@ -102,8 +103,12 @@ def check(draws: Draws) -> Checks:
     return Checks(*tables, _problems(*tables), notes)
 
 
-def _replicate(rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray) -> _Replicated:
-    rows = np.intersect1d(rows, draws.joint.observations[b].block.rows, assume_unique=True)
+def _replicate(
+    rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray, shared: np.ndarray
+) -> _Replicated:
+    """Check a block on those of the rows that have it. Every block gets the same draws of the `shared` factors."""
+    present = np.isin(rows, draws.joint.observations[b].block.rows)
+    rows, shared = rows[present], shared[:, present]
     (component,) = alone(draws.joint, b).take(rows).components
     observed = component.observed
     cells, chosen = observed.cells(), evenly(len(column_keys(observed)[0]), COLUMNS)
@@ -112,7 +117,7 @@ def _replicate(rng: np.random.Generator, draws: Draws, b: int, rows: np.ndarray)
     statistics = np.empty((2, REPLICATES, len(TOLERANCES)))
     residuals = np.empty((2, REPLICATES, *real.shape), np.float32)
     for r, state in enumerate(islice(cycle(draws.some_states(REPLICATES)), REPLICATES)):
-        labels, variables = state.labels[rows], component.variables(state.profiles[b])
+        labels, variables = state.labels[rows], component.variables(state.profiles[b]) | {"shared": shared[r]}
         simulated = component.simulate(rng, component.cells(rng, variables, labels), observed.exposure)
         replicate = np.where(np.isnan(real), np.nan, as_columns(observed, simulated, chosen))
         for side, values in enumerate([real, replicate]):
