@@ -78,6 +78,30 @@ def test_a_run_killed_at_three_random_moments_equals_an_unbroken_one(
     assert 0 < len(sweeps) < 60
 
 
+def test_a_second_ctrl_c_falls_back_on_the_last_bookmark(tmp_path, bookmark_every_step, monkeypatch):
+    mixture, sweep, count = om.Mixture({"a": TABLE}, 3), gibbs.sweep, itertools.count()
+    unbroken, previous = quick(mixture), signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr("omixture.signals.ECHO", -1)  # The first then counts as a second.
+    monkeypatch.setattr(
+        gibbs,
+        "sweep",
+        lambda *given: (next(count) == 33 and signal.raise_signal(signal.SIGINT)) or sweep(*given),
+    )
+    partial = quick(mixture, checkpoint=tmp_path)
+    signal.signal(signal.SIGINT, previous)
+    assert not partial.complete and partial.idata["posterior"]["pi"].shape[:2] == (1, 13)
+    assert partial.extend(2, **QUIETLY).idata["posterior"]["pi"].shape[:2] == (1, 15)
+    assert_same_fit(quick(mixture, checkpoint=tmp_path), unbroken)
+
+
+def test_a_dask_cluster_goes_on_with_a_run_that_was_killed_elsewhere(tmp_path, bookmark_every_step):
+    distributed, mixture = pytest.importorskip("distributed"), om.Mixture({"a": TABLE}, 3)
+    unbroken = quick(mixture, **RUN)
+    killed(lambda: quick(mixture, checkpoint=tmp_path, **RUN), 12)
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        assert_same_fit(quick(mixture, checkpoint=tmp_path, client=client, **RUN), unbroken)
+
+
 def with_an_outcome(mixture, scale=1.0):
     with mixture.to_pymc() as model:
         effect = pm.Normal("effect", 0, scale, dims="cluster")

@@ -238,6 +238,7 @@ def _fit(options: argparse.Namespace) -> int:
     tables = om.read(_paths(options.files), quiet=True, **reading)
     families, weights = dict(options.family), dict(options.weight)
     model = om.Mixture(tables, options.k, families=families, weights=weights, plain=options.plain)
+    del tables  # The model has its own copy.
     annotations = None
     if options.annotations:
         from omixture.results.annotations import aligned

@@ -195,7 +195,15 @@ def _other_steps(extension: Extension, step: GibbsStep) -> list[Any]:
     terms = [term for term in extension.terms if term in left or left & extension.parents[term]]
     # PyMC's choice of steps fails unless the density reads one of the mixture's variables.
     view = extension.restricted_to(terms if set(ours) & set(terms) else terms + ours[:1])
-    return instantiate_steppers(view, *assign_step_methods(view, step))[1:]
+    steps, chosen = assign_step_methods(view, step)
+    # NUTS takes one precision. Under floatX=float32 the added variables have that, and the mixture's do not.
+    for precision, single in (("float64", False), ("float32", True)):
+        own = {
+            kind: [v for v in values if (v.dtype == "float32") == single] for kind, values in chosen.items()
+        }
+        with pytensor.config.change_flags(floatX=precision):
+            instantiate_steppers(view, steps, {kind: values for kind, values in own.items() if values})
+    return steps[1:]
 
 
 def _longest(records: list[Record]) -> list[Record]:
