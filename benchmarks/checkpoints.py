@@ -38,7 +38,13 @@ def one_fit(name, data, k):
         om.Mixture(data, k).fit(checkpoint=folder, **options)
         whole, size = time.process_time() - start, sum(path.stat().st_size for path in Path(folder).iterdir())
     share = f"{sum(spent) / whole:.1%}"
-    return {"data": name, "fit CPU s": whole, "checkpoint CPU s": sum(spent), "share": share, "MB": size / 1e6}
+    return {
+        "data": name,
+        "fit CPU s": whole,
+        "checkpoint CPU s": sum(spent),
+        "share": share,
+        "MB": size / 1e6,
+    }
 
 
 def inputs():

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -188,7 +189,7 @@ def test_the_default_cores_keep_to_a_cpu_quota(monkeypatch):
 
 def test_every_package_that_is_imported_is_declared():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    required = [*project["dependencies"], *sum(project["optional-dependencies"].values(), [])]
+    required = [*project["dependencies"], *chain(*project["optional-dependencies"].values())]
     declared, imported = {re.match(r"[\w-]+", line)[0] for line in required}, set()
     for path in Path(om.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -125,7 +125,8 @@ class _Unfailing(io.RawIOBase):
     """
 
     def __init__(self, file: io.FileIO) -> None:
-        self.file, self.error, self.size = file, None, 0
+        self.file, self.size = file, 0
+        self.error: OSError | None = None
         self.unwritten: list[tuple[int, bytes]] = []
 
     def check(self) -> None:
