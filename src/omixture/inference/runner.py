@@ -85,7 +85,8 @@ def sample(
                     receive(message)
         elif left:
             with deferred(STOPPING if checkpoint else [signal.SIGINT], insist=_Stop) as signals:
-                with suppress(_Stop), _pymc_lock:
+                # A program's own handler may raise `KeyboardInterrupt`.
+                with suppress(_Stop, KeyboardInterrupt), _pymc_lock:
                     _share_out(job, left, receive, lambda: bool(signals), mp_ctx)
                 signals.discard(signal.SIGINT)
     return _longest([record for track in tracks if (record := finished(extension, plan, track))])
