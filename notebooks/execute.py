@@ -17,6 +17,8 @@ import omixture as om
 FOLDER = Path(__file__).parent
 #: The notebooks that need published data, and its loader.
 NEEDS = {"2-breast-cancer": "breast_tcga"}
+#: Those that read a folder of files, which is copied from OMIXTURE_DATA.
+FOLDERS = {"6-study-design": "miniacc"}
 
 
 def use_local_data(cache):
@@ -27,8 +29,16 @@ def use_local_data(cache):
             os.environ["OMIXTURE_CACHE"] = cache
 
 
+def source_folder(path):
+    return Path(os.environ.get("OMIXTURE_DATA", ""), FOLDERS[path.stem])
+
+
 def missing_data(path):
     """Return the reason why a notebook's data cannot be had, if it cannot."""
+    if path.stem in FOLDERS and not source_folder(path).is_dir():
+        return (
+            f"Make the folder {FOLDERS[path.stem]} as the notebook says, and set OMIXTURE_DATA to its parent."
+        )
     try:
         if path.stem in NEEDS:
             getattr(om.datasets, NEEDS[path.stem])()
@@ -38,9 +48,11 @@ def missing_data(path):
 
 
 def execute(path, write):
-    """Run a notebook in an empty folder. Return what went wrong, if anything did."""
+    """Run a notebook in a temporary folder. Return what went wrong, if anything did."""
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
+        if path.stem in FOLDERS:
+            shutil.copytree(source_folder(path), Path(folder, FOLDERS[path.stem]))
         client = NotebookClient(
             notebook,
             timeout=900,

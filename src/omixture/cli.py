@@ -290,6 +290,7 @@ def _fit(options: argparse.Namespace) -> int:
     tables = om.read(_paths(options.files), quiet=True, **_reading(options))
     families, weights = dict(options.family), dict(options.weight)
     model = om.Mixture(tables, options.k, families=families, weights=weights, plain=options.plain, **design)
+    del tables  # The model has its own copy.
     if annotations is not None:  # Matched now, so that a mistake does not wait for the end of the fit.
         _, notes, survival = prepared(annotations, options.survival, model.data.samples)
         for note in notes + (survival.aligned(model.data.samples).notes if survival else []):
