@@ -243,8 +243,8 @@ def size_move_ignores_the_profiles(patch):
 def score_means_have_the_wrong_prior(patch):
     right = latent.Posterior.draw
 
-    def draw(self, rng):
-        values = right(self, rng)
+    def draw(self, *arguments):
+        values = right(self, *arguments)
         return values | {"factor_mean": values["factor_mean"] / 5}
 
     patch.setattr(latent.Posterior, "draw", draw)
