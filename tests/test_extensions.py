@@ -253,7 +253,10 @@ def test_a_model_that_cannot_be_fitted_is_refused():
         "own `to_pymc": ("gibbs", om.Mixture({"x": TABLE}, 2).to_pymc()),
         "explicit labels": ("gibbs", mixture.to_pymc(marginal=True)),
         "needs a sampler": ("cavi", with_outcome(mixture)),
-        "cannot hold 2": ("gibbs", pm.observe(mixture.to_pymc(), {"y": np.full(mixture.data.blocks["y"].values.shape, 2.0)})),
+        "cannot hold 2": (
+            "gibbs",
+            pm.observe(mixture.to_pymc(), {"y": np.full(mixture.data.blocks["y"].values.shape, 2.0)}),
+        ),
     }
     for message, (method, model) in cases.items():
         with pytest.raises(om.InputError, match=message):

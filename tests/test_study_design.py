@@ -154,6 +154,46 @@ def test_a_new_batch_is_predicted(kind, pure):
     assert len(predicted.attrs["outliers"]) < 3
 
 
+def test_each_block_can_have_a_batch_of_its_own():
+    (x, first, truth, _), (y, second, *_) = batched(), batched(seed=1)
+    blocks, covariates = {"x": x, "y": y}, {"x": first, "y": second}
+    fit = om.Mixture(blocks, 2, covariates=covariates).fit(**CAVI)
+    assert {"batch (x): b vs a", "batch (y): b vs a"} <= set(fit.odds_ratios().index.unique("predictor"))
+    predicted = fit.predict(blocks, covariates=covariates)
+    assert (ari(truth, predicted.idxmax(axis=1)), predicted.attrs["outliers"]) == (1, [])
+
+
+def test_a_batch_that_lacked_a_block_is_new_to_it():
+    x, batch, truth, _ = batched(n=240, batches=np.repeat(list("dcba"), 60))
+    fit = om.Mixture({"x": x[:180], "y": batched(n=240, shift=0.0, seed=1)[0]}, 2, covariates=batch).fit(
+        **CAVI
+    )
+    assert set(fit.effects().loc["x"].index.unique("covariate")) == {"batch: c vs b", "batch: d vs b"}
+    assert ari(truth[180:], fit.predict({"x": x[180:]}, covariates=batch).idxmax(axis=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (pd.Series(np.full(180, 36.6)), []),
+        (pd.Series([None] * 180, dtype="Int64"), []),
+        (pd.Series(np.arange(180) % 50 + 20).astype(str), ["c"]),
+        (pd.Series(np.arange(180) % 50 + 20).astype(object), ["c"]),
+        (pd.Series(np.resize([1, 2], 180)), ["c: 2 vs 1"]),
+        (pd.Series(np.resize(["", "b ", "NA", "a", "b"], 180)), ["c: b vs a", "c: (missing) vs a"]),
+        (pd.Series(np.resize(["b", "a", "NA"], 180), dtype="category"), ["c: b vs a", "c: (missing) vs a"]),
+        (
+            pd.to_datetime(pd.Series(np.resize(["2020-01-01", "2020-02-01"], 180))),
+            ["c: 2020-02-01 vs 2020-01-01"],
+        ),
+    ],
+)
+def test_columns_are_coded_as_their_values_suggest(values, labels):
+    x = batched()[0]
+    coded = om.Mixture({"x": x}, 2, covariates=values.set_axis(x.index).rename("c")).data.study.predictors
+    assert (list(coded.labels) if coded else []) == labels
+
+
 def test_prediction_needs_the_covariates(adjusted):
     fit, x, *_ = adjusted
     with pytest.raises(om.InputError, match="The fit used 'batch'"):
@@ -254,6 +294,15 @@ def test_numbered_classes_keep_their_numbers(partly_labelled):
     blocks, classes, known = partly_labelled
     fit = om.Mixture(blocks, 3, labels=known.map({"Luminal": 7, "=Basal": 2})).fit(**CAVI)
     assert (fit.labels == classes.map({"Luminal": 7, "=Basal": 2, "Her2": 8})).mean() > 0.95
+
+
+@pytest.mark.parametrize("unknown", [-1, "Unknown", "NA", None])
+def test_placeholders_are_no_class(partly_labelled, unknown):
+    blocks, classes, known = partly_labelled
+    labels = pd.Series(unknown, classes.index, object)
+    labels[known.index] = pd.factorize(known)[0]
+    found = om.Mixture(blocks, 3, labels=labels).data.study.known
+    assert (found.names, np.sum(found.codes >= 0)) == ((0, 1, 2), 6)
 
 
 def test_known_classes_may_overlap():

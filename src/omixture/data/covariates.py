@@ -12,7 +12,8 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from omixture.errors import InputError
-from omixture.io.tables import as_text, count, some
+from omixture.io import cells
+from omixture.io.tables import as_text, some
 
 #: The level that stands for a gap.
 MISSING = "(missing)"
@@ -42,10 +43,17 @@ class Term(NamedTuple):
         name, known = str(values.name), values.dropna()
         if pd.api.types.is_any_real_numeric_dtype(values) and not (codes and _are_codes(values)):
             numbers, gaps = _numbers(known), values.isna().mean()
-            spread = 2 * numbers.std() if len(numbers) else 0.0
+            spread = 2 * numbers.std() if len(numbers) and np.ptp(numbers) else 0.0
             return cls(name, (), (numbers.mean(), *[gaps] * bool(gaps)) if spread else (), spread)
-        levels = as_text(pd.Index(pd.Categorical(known).remove_unused_categories().categories))
+        levels = _spelt(pd.Categorical(known).remove_unused_categories().categories)
         numeric = pd.to_numeric(levels, errors="coerce").notna()
+        if (
+            len(levels) > MOST_CODES
+            and numeric.all()
+            and not _is_category(values)
+            and values.dtype.kind == "O"
+        ):
+            return cls.of(pd.to_numeric(values), codes)
         if len(levels) > MOST_CODES and 0.8 < numeric.mean() < 1:
             raise InputError(f"The covariate {name!r} holds numbers, but also {some(levels[~numeric])}.")
         levels = levels.append(pd.Index([MISSING] * (len(known) < len(values)))).unique()
@@ -95,15 +103,35 @@ class Term(NamedTuple):
 
 def _are_codes(values: pd.Series) -> bool:
     """Floats are numbers, unless only their gaps have made them floats."""
-    known = values.dropna()
+    if (known := values.dropna()).empty:
+        return False
     whole = pd.api.types.is_integer_dtype(values) or (values.hasnans and not (known % 1).any())
     numbered = known.min() in (0, 1) and known.max() - known.min() < known.nunique() <= len(known) / 3
     return bool(whole and (known.nunique() <= MOST_CODES or numbered))
 
 
+def _is_category(values: pd.Series) -> bool:
+    return isinstance(values.dtype, pd.CategoricalDtype)
+
+
+def _spelt(levels: Any) -> pd.Index:
+    """Write levels as text. A day is the same whether it comes as a date or from a file."""
+    return as_text(pd.Index(levels)).astype("str").str.strip().str.removesuffix(" 00:00:00")
+
+
+def without_placeholders(values: pd.Series, words: Iterable[str] = ()) -> pd.Series:
+    """Make gaps of text such as ``NA``, and of any other `words`."""
+    if values.dtype.kind != "O":
+        return values
+    distinct = pd.Index(values.dropna().unique())
+    return values.mask(
+        values.isin(distinct[_spelt(distinct).str.lower().isin([*cells.MISSING, *words])])
+    ).infer_objects()
+
+
 def _text(values: pd.Series) -> pd.Series:
     codes, distinct = pd.factorize(values)
-    return pd.Series(as_text(distinct).append(pd.Index([MISSING]))[codes], values.index)
+    return pd.Series(_spelt(distinct).append(pd.Index([MISSING]))[codes], values.index)
 
 
 def _numbers(values: pd.Series) -> np.ndarray:
@@ -125,22 +153,9 @@ class Covariates:
     values: np.ndarray
 
     @classmethod
-    def of(cls, table: pd.DataFrame, codes: bool) -> tuple[Self | None, list[str]]:
-        """Code a table that has a row for each sample. Also return what was assumed."""
-        terms, notes = [], []
-        for name, values in table.items():
-            if not (term := Term.of(values, codes)).centres:
-                notes.append(f"The covariate {name!r} is left out: it does not vary.")
-                continue
-            terms.append(term)
-            if term.levels and pd.api.types.is_any_real_numeric_dtype(values):
-                notes.append(
-                    f"The numbers of {name!r} are taken as categories. As floats they would be a slope."
-                )
-            if gaps := values.isna().sum():
-                notes.append(
-                    f"{name!r} is missing for {count(gaps, 'sample')}, which get an effect of their own."
-                )
+    def of(cls, table: pd.DataFrame, codes: bool, rows: Any = slice(None)) -> Self | None:
+        """Code the columns of a table that vary among these rows. The table has a row for each sample."""
+        terms = [term for _, values in table.iloc[rows].items() if (term := Term.of(values, codes)).centres]
         widths = {term.name: len(term.centres) for term in terms}
         if (total := sum(widths.values())) > (most := min(MOST_COLUMNS, len(table) // 2)):
             widest = max(widths, key=widths.__getitem__)
@@ -148,7 +163,7 @@ class Covariates:
                 f"The covariates have {total:,} effects, {widths[widest]:,} of them for {widest!r}, and the limit "
                 f"for {len(table):,} samples is {most}. Leave out any IDs, and merge rare levels."
             )
-        return cls.coded(terms, table) if terms else None, notes
+        return cls.coded(terms, table) if terms else None
 
     @classmethod
     def coded(cls, terms: Iterable[Term], table: pd.DataFrame) -> Self:

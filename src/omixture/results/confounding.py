@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from omixture.data.covariates import Covariates, Term
+from omixture.data.covariates import Term
 from omixture.inference.agreement import contingency
 from omixture.io.tables import some
 from omixture.results.draws import Draws
@@ -34,7 +34,9 @@ def doubts(draws: Draws, unclear: bool) -> list[str]:
 
     `unclear` says that the clusters are empty, tiny or slices, as they would be if the real ones were taken out.
     """
-    if not (covariates := Covariates.joined(draws.joint.allocation.study.covariates.values())):
+    study = draws.joint.allocation.study
+    adjusted = {term.name for own in study.covariates.values() for term in own.terms}
+    if not adjusted or not (covariates := study.predictors):
         return []
     labels = np.unique(draws.labels, return_inverse=True)[1]
     hidden = (
@@ -43,7 +45,11 @@ def doubts(draws: Draws, unclear: bool) -> list[str]:
     )
     erased = (unclear or not labels.any()) and max(explained(draws).values()) > NOTABLE
     pairs = zip(covariates.terms, covariates.by_term(covariates.values.T), strict=True)
-    found = ((_of_category if term.levels else _of_number)(term, columns, labels) for term, columns in pairs)
+    found = (
+        (_of_category if term.levels else _of_number)(term, columns, labels)
+        for term, columns in pairs
+        if term.name in adjusted
+    )
     return [*filter(None, found if labels.any() else ()), *[hidden] * erased]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from omixture.data.covariates import Covariates, Term
+from omixture.data.designing import Unseen
 from omixture.model.joint import Joint, State
 from omixture.numerics.adjusting import least_squares
 from omixture.results.draws import Draws
@@ -19,12 +20,17 @@ from omixture.results.parts import affordable_rows, pick
 ROUNDS = 8
 
 
-def with_new_levels(draws: Draws, joint: Joint, unseen: dict[str, pd.Series]) -> tuple[Draws, Joint]:
+def with_new_levels(draws: Draws, joint: Joint, unseen: Unseen) -> tuple[Draws, Joint]:
     """Give each new level of these covariates a regressor of its own, which is zero for the fitted samples."""
     if not unseen:
         return draws, joint
     wider = _widened(joint, unseen)
-    groups = pd.DataFrame(unseen).groupby(list(unseen), dropna=False).ngroup().to_numpy()
+    groups = (
+        pd.DataFrame(dict(enumerate(unseen.values())))
+        .groupby(list(range(len(unseen))), dropna=False)
+        .ngroup()
+        .to_numpy()
+    )
     most = affordable_rows(joint.width) // 2
     rows = np.sort(
         np.concatenate([pick(draws, np.flatnonzero(groups == g), most) for g in np.unique(groups)])
@@ -34,16 +40,17 @@ def with_new_levels(draws: Draws, joint: Joint, unseen: dict[str, pd.Series]) ->
     return replace(draws, joint=fitted, states=[_with_slopes(state, slopes) for state in draws.states]), wider
 
 
-def _widened(joint: Joint, unseen: dict[str, pd.Series], zeros: np.ndarray | None = None) -> Joint:
+def _widened(joint: Joint, unseen: Unseen, zeros: np.ndarray | None = None) -> Joint:
     components, covariates = list(joint.components), {}
     for b, model in enumerate(components):
         if own := model.observed.covariates:
             terms, values, scales = list(own.terms), [own.values], [model.observed.effect_scale]
             for term, scale in zip(own.terms, own.by_term(scales[0]), strict=True):
-                for level in unseen[term.name].dropna().unique() if term.name in unseen else ():
+                new = unseen.get((model.name, term.name), pd.Series())
+                for level in new.dropna().unique():
                     # One level's own effect has half the variance of a difference between two.
                     terms.append(Term(f"{term.name}: {level}", (), (0.0,), np.sqrt(2)))
-                    values.append((unseen[term.name] == level).to_numpy(float) if zeros is None else zeros)
+                    values.append((new == level).to_numpy(float) if zeros is None else zeros)
                     scales.append(scale[:1])
             covariates[model.name] = wider = Covariates(tuple(terms), np.column_stack(values))
             components[b] = model.on(

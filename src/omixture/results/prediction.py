@@ -75,7 +75,7 @@ def on_new_samples(
         if type(family) is Normal and isinstance(trained := fitted[model.name].values, np.ndarray):
             refuse_placeholders(model.observed.block, [np.fmin.reduce(trained), np.fmax.reduce(trained)])
         notes += check_scale(
-            model.observed.block, fitted[model.name], bool(unseen and model.observed.covariates)
+            model.observed.block, fitted[model.name], any(block == model.name for block, _ in unseen)
         )
         if isinstance(family, ExposureFamily):
             if names := [name for name in (schema.name, schema.table) if name in given]:
