@@ -40,7 +40,9 @@ def _guided(task, study):
     known = pd.concat(
         [own.sample(max(round(len(own) / 5), 1), random_state=rng) for _, own in truth.groupby(truth)]
     )
-    rest, guided = truth.drop(known.index), om.Mixture(tables, study.k, families=study.families, labels=known)
+    # One task has a class more than its k.
+    rest, k = truth.drop(known.index), max(study.k, truth.nunique())
+    guided = om.Mixture(tables, k, families=study.families, labels=known)
     # The regression gets omixture's working scales, standardised, with gaps at the mean.
     columns = [observed.for_every_sample(observed.embedded(), 0.0) for observed in alone.joint.observations]
     features = pd.DataFrame(np.hstack(columns), alone.data.samples)
