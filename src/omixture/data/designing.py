@@ -47,7 +47,7 @@ def _tables(
         if given is not None:
             table, matching = aligned(given, data.samples, "predictors" if block is None else "covariates")
             tables[block] = table.apply(without_placeholders)
-            notes += [note for note in matching if not note.startswith("Only ")]
+            notes += matching
     return tables
 
 
@@ -144,7 +144,7 @@ def _known(labels: Any, samples: pd.Index, notes: list[str]) -> Known:
     if values.empty:
         raise InputError("`labels` gives no sample a class.")
     table, matching = aligned(values, samples, "labels")
-    notes += [note for note in matching if not note.startswith("Only ")]
+    notes += matching
     classes = table.iloc[:, 0].cat.remove_unused_categories()
     names, codes = classes.cat.categories, classes.cat.codes.to_numpy(np.intp)
     if (used := np.count_nonzero(codes >= 0)) < len(values):

@@ -11,8 +11,13 @@ from omixture.io.reading import read_annotations
 from omixture.io.tables import as_text, some
 
 
-def aligned(given: Any, samples: pd.Index, what: str = "annotations") -> tuple[pd.DataFrame, list[str]]:
-    """Give a DataFrame, a Series or a file one row for each sample. The notes say how their IDs were matched."""
+def aligned(
+    given: Any, samples: pd.Index, what: str = "annotations", *, note_absent: bool = False
+) -> tuple[pd.DataFrame, list[str]]:
+    """Give a DataFrame, a Series or a file one row for each sample.
+
+    The notes say how their IDs were matched and, with `note_absent`, whether some samples had no row.
+    """
     samples = as_text(samples)
     table = read_annotations(given) if is_path(given) else given
     if isinstance(table, pd.Series):
@@ -31,7 +36,8 @@ def aligned(given: Any, samples: pd.Index, what: str = "annotations") -> tuple[p
             f"The table of {what} shares no sample ID with the data: it has {some(table.index, 1)}, and "
             f"the data have {some(samples, 1)}. {remedy}"
         )
-    notes += [f"Only {matched:,} of the {len(samples):,} samples are annotated."] * (matched < len(samples))
+    if note_absent and matched < len(samples):
+        notes.append(f"Only {matched:,} of the {len(samples):,} samples are annotated.")
     return table.reset_index(drop=True).reindex(rows).set_axis(samples), notes
 
 

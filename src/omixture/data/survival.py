@@ -77,7 +77,6 @@ class Survival:
         if not (known := np.count_nonzero(~np.isnan(time))):
             raise InputError("None of the data's samples has both a survival time and an event.")
         if known < len(samples):
-            notes = [note for note in notes if not note.startswith("Only ")]
             notes.append(f"Survival is known for {known:,} of the {len(samples):,} samples.")
         return Followed(time, event, self.notes + notes)
 

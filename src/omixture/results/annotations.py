@@ -117,7 +117,7 @@ def prepared(
         return pd.DataFrame(index=samples), [], survival
     if annotations is None and survival is not None:
         raise InputError("`survival` names columns of the annotations. Give those too, or an `om.Survival`.")
-    table, notes = aligned(annotations, samples)
+    table, notes = aligned(annotations, samples, note_absent=True)
     if isinstance(survival, tuple | list) and len(survival) == 2:
         if any(isinstance(given, pd.Series) for given in survival):
             raise InputError("For Series, give survival=om.Survival(time, event).")
