@@ -77,7 +77,7 @@ def test_genes_that_became_dates_are_noted():
 
 def test_an_anndata_is_split_by_feature_type(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(CASES / "h5ad-antibody-capture" / "make.py")
+    runpy.run_path(str(CASES / "h5ad-antibody-capture" / "make.py"))
     shapes = {name: table.shape for name, table in read("cite.h5ad").items()}
     assert shapes == {"gene_expression": (30, 20), "antibody_capture": (30, 4)}
 
