@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from omixture.data.designs import LevelDesign, power_design
 from omixture.inference.agreement import adjusted_rand
 from omixture.inference.gibbs import draw_labels
-from omixture.numerics import linalg
 from omixture.numerics import special as ours
+from omixture.numerics import stacks
 from omixture.numerics.jit import OPTIONS, boxed
 from omixture.numerics.random import draw_log_gammas, normalise
 
@@ -62,10 +62,11 @@ def pairs(rng):
         lambda: (shares.cumsum(1) < rng.random((5000, 1))).sum(1),
     )
     matrices = stats.wishart(15, np.eye(12)).rvs(500, rng)
+    stack = np.hstack(list(map(stacks.packed, matrices)))
     yield (
         "inverse roots",
         "NumPy",
-        lambda: linalg.inverse_roots(matrices),
+        lambda: stacks.Roots.inverting(stack.copy()),
         lambda: np.linalg.inv(np.linalg.cholesky(matrices)),
     )
     first, second = rng.integers(K, size=(2, 5000))

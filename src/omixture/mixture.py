@@ -26,10 +26,11 @@ from omixture.inference.start import Start, checked_init
 from omixture.io.files import FilePath
 from omixture.model.joint import Joint, State
 from omixture.model.names import check_names
-from omixture.numerics.threads import using
+from omixture.numerics.threads import available_cores, using
 from omixture.progress import status
-from omixture.results.draws import Draws, assemble, from_chains
+from omixture.results.draws import Draws, assemble
 from omixture.results.predictive import count_rounding
+from omixture.results.rounds import sampled
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -138,9 +139,9 @@ class Mixture:
         """The aligned blocks, with notes on what was assumed or left out."""
         return self._request.data
 
-    def _resolve(self, client: Any = None) -> Resolved:
+    def _resolve(self, client: Any = None, cores: int | None = None) -> Resolved:
         if "_resolved" not in vars(self):
-            with using(1):
+            with using(cores or available_cores()):
                 resolved = resolve(self._request, client)
             check_names(resolved.joint)
             self._resolved = resolved
@@ -234,8 +235,8 @@ class Mixture:
             This mixture's `to_pymc` model, with any added terms, or a copy of it changed by `pm.do` or
             `pm.observe`. It needs a sampler, and ``"gibbs"`` if a term ties several labels together.
         draws, tune
-            Draws to keep and to discard first, in each chain. By default 500 and half as many, or
-            fewer for large data.
+            Draws to keep and to discard first, in each chain. By default a sampler takes 100 draws, and
+            doubles them until the chains have mixed, up to 800 or fewer for large data.
         chains
             Chains or, for a variational method, starts. By default 4.
         cores
@@ -279,9 +280,11 @@ class Mixture:
         if saved:
             saved.require(by_field(self._request) | {"init": start})
         with status("Scaling priors and counting factors", progressbar):
-            self._resolve(client)
+            self._resolve(client, cores)
             extension = self._extension(model) if model is not None or self.hyperpriors else None
-        plan = make_plan(self.joint, options, extension)
+        plan = make_plan(
+            self.joint, options, extension, searched=isinstance(start, str) and start == "search"
+        )
         check_memory(self.joint, plan)
         if saved:
             saved.require(by_field(plan))
@@ -291,12 +294,15 @@ class Mixture:
 
         with using(plan.cores):
             if plan.method in SAMPLERS:
-                from omixture.inference.runner import sample
-
-                extension = extension or self._extension(None)
-                running = {"progressbar": progressbar, "client": client, "mp_ctx": mp_ctx}
-                records = sample(extension, plan, init, checkpoint=saved, **running)
-                result = from_chains(extension, records, settings, self._inputs)
+                running = {
+                    "checkpoint": saved,
+                    "progressbar": progressbar,
+                    "client": client,
+                    "mp_ctx": mp_ctx,
+                }
+                result = sampled(
+                    extension or self._extension(None), plan, init, settings, self._inputs, **running
+                )
             else:
                 with status(f"Fitting by {plan.method.upper()}", progressbar):
                     result = self._approximate(plan, init, settings, client)

@@ -216,22 +216,33 @@ def test_the_elbo_never_falls(problem, seed):
     assert elbo[-1] > elbo[0]
 
 
-@over([CENSORED, WEIGHTED, ADJUSTED])
-def test_the_sketchs_quick_moments_are_the_models(problem):
+@over([CENSORED, WEIGHTED, ADJUSTED, Design(("real", "logged"), shared=2)])
+def test_the_sketchs_quick_updates_are_the_models(problem):
     joint = Search(problem.joint).fine
-    q = cavi.ascend(
-        joint, cavi.begin(joint, np.random.default_rng(0).dirichlet([1, 1], N)), iterations=3, tolerance=-1
-    ).q
-    weights, (local, _), shared = cavi.log_weights(joint, q)
-    membership, sketch = softmax(weights, axis=1), joint.components[0]
-    statistics, scales = sketch.expect(membership, local, shared)
-    scores = Scores.known(
-        shared.regressors(membership, sketch.rows, 1).followed_by(sketch.regressors), sketch.scores
-    )
-    distances = scores.distances(q.blocks[0].expected)
-    assert_allclose(scales.values, tails.update(DEGREES, 2, distances).values)
-    for found, expected in zip(statistics, scores.sums(scales.values), strict=True):
-        assert_allclose(found, problem.weight * expected, atol=1e-12)
+    start = cavi.begin(joint, np.random.default_rng(0).dirichlet([1, 1], N))
+    q, sketches = cavi.ascend(joint, start, iterations=3, tolerance=-1).q, joint.components[0]
+    weights, (read,), _ = cavi.log_weights(joint, q)
+    membership, root = softmax(weights, axis=1), np.linalg.cholesky(read.variance.T).mT.copy()
+    shared = sharing.Shared(read.mean.T.copy(), root)
+    (moments,), distances = sketches.expect(membership, read, None)
+    for b, (model, own) in enumerate(sketches.sketches):
+        rows, used = model.observed.block.rows, sketches.blocks.priors.powers[b] > 0
+        regressors = shared.regressors(membership, rows, model.shared).followed_by(model.observed.regressors)
+        scores, form, size = Scores.known(regressors, own), q.blocks[0].forms[b][used][:, used], own.shape[1]
+        density = latent.Density(0, form[-size:, -size:], -form[:-size, -size:].copy(), form[:-size, :-size])
+        assert_allclose(distances[b, rows], scores.distances(density))
+        scales = tails.update(DEGREES, size, distances[b, rows]).values
+        assert_allclose(moments[b][used][:, used], model.weight * scores.sums(scales)[1], atol=1e-12)
+
+
+@over([CENSORED, WEIGHTED, Design(("real", "logged"), shared=2)])
+def test_the_compiled_climb_is_coordinate_ascent(problem):
+    search, labels = Search(problem.joint), np.array([0, 0, 1, 1, 0])
+    found, membership = search.climb(labels), 0.9 * np.eye(K)[labels] + 0.1 * np.bincount(labels) / N
+    start = cavi.begin(search.fine, membership)
+    expected = cavi.ascend(search.fine, start, iterations=40, tolerance=cavi.TOLERANCE)
+    assert_allclose(found.elbo, expected.elbo)
+    assert_allclose(found.membership, expected.membership, atol=1e-12)
 
 
 def test_a_scale_has_the_student_t_bound_at_its_best():

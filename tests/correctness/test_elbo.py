@@ -9,6 +9,7 @@ import textbook
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.linalg import sqrtm
 from scipy.special import digamma, entr
 from textbook import EXPOSURE
 from tiny import EVERY, FACTORS, LEVEL, PLAIN, SELECTED, WEIGHTED, Problem, conjugate, over
@@ -16,6 +17,7 @@ from tiny import EVERY, FACTORS, LEVEL, PLAIN, SELECTED, WEIGHTED, Problem, conj
 import omixture as om
 from omixture.inference import cavi
 from omixture.model.factors import rescaling
+from omixture.numerics import stacks
 from omixture.verify import exact_posterior
 
 seeds = given(seed=st.integers(0, 2**32))
@@ -29,7 +31,7 @@ def random_start(problem, seed):
 def from_random_scores(problem, joint, seed):
     """Start a factor model. On five samples its own start has scores of zero, where many terms vanish."""
     scores = np.random.default_rng(seed).normal(0, 2, (4, 2)), np.full(2, 2.0)
-    joint.components[0].found = [(2, *scores)]
+    joint.components[0].found = dict.fromkeys(range(1, 33), scores)
     return cavi.begin(joint, random_start(problem, seed))
 
 
@@ -148,13 +150,13 @@ def test_no_other_rescaling_gives_a_higher_elbo(problem):
     joint = problem.joint
     q = from_random_scores(problem, joint, 0)
     statistics, own = cavi.update_labels(joint, q).statistics[0], q.blocks[0]
-    # The clusters' sums are multiplied by the transpose of B's inverse, so the identity reveals it.
-    probe = (*statistics[:6], np.eye(2), statistics[7])
-    found = np.linalg.inv(rescaling.optimise(probe, own.moments, own.clusters.expected, 3, 0)[6]).T
-    scatter = 3 * own.moments.second(pooled=True)[0, 1:, 1:] + own.clusters.expected.precision
+    # The clusters' sums are multiplied on both sides by B's inverse, which is symmetric, so the identity reveals it.
+    square = rescaling.optimise((*statistics[:5], np.eye(4)), own.moments, own.density, 3, 0)[5][2:, 2:]
+    found = np.linalg.inv(sqrtm(square))
+    scatter = 3 * stacks.unpacked(own.moments.second(pooled=True))[1:, 1:] + own.density.precision
 
     def gain(change):
-        return (own.moments.shares[0].sum() + 4) * np.linalg.slogdet(change)[1] - np.trace(
+        return (own.moments.spread.shares[-1].sum() + 4) * np.linalg.slogdet(change)[1] - np.trace(
             change.T @ scatter @ change
         ) / 2
 
@@ -167,9 +169,10 @@ def regression_draws(rng, problem, q, j, columns, size):
     family, features = problem.joint.components[0].family, q.features
     mean_0, weight_0, shape_0, rate_0 = family.prior[:, j]
     rate = (features.rate if columns > 1 else features.rate_without)[j]
-    root = features.root[j % len(features.root), :columns, :columns]
+    root = np.stack([features.root.times(np.outer(axis, np.ones(3)))[:, j] for axis in np.eye(3)], axis=1)
+    root = root[:columns, :columns]
     gamma = stats.gamma(features.shape[j], scale=1 / rate)
-    precision, mean = gamma.rvs(size, rng), root.T @ features.effects[j, :columns]
+    precision, mean = gamma.rvs(size, rng), root.T @ features.effects[:columns, j]
     covariance = root.T @ root / precision[:, None, None]
     drawn = textbook.draw_normal(rng, np.tile(mean, (size, 1)), covariance)
     prior = stats.norm([mean_0, 0, 0][:columns], (precision[:, None] * [weight_0, 3, 3][:columns]) ** -0.5)
@@ -216,7 +219,8 @@ def test_the_factor_elbo_against_monte_carlo(problem):
 
     regressors = np.concatenate([np.ones((size, len(rows), 1)), scores], axis=2)
     for j, (centre, scale) in enumerate(zip(block.family.centre, block.family.scale, strict=True)):
-        for columns, share in zip((3, 1), q.moments.shares[:, j], strict=True):
+        inclusion = q.moments.spread.shares[-1, j]
+        for columns, share in ((3, inclusion), (1, 1 - inclusion)):
             coefficients, noise, log_ratio = regression_draws(rng, problem, q, j, columns, size)
             fitted = centre + scale * np.einsum("sia,sa->si", regressors[..., :columns], coefficients)
             cells = stats.norm(fitted, scale / np.sqrt(noise[:, None])).logpdf(problem.values["x"][rows, j])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import textbook
 from numba import njit
+from numpy.linalg import cholesky, inv
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 from textbook import EXAMPLES
@@ -19,10 +20,10 @@ from omixture.families.base import FAMILIES
 from omixture.inference import cavi, collapsed
 from omixture.model.allocation import Allocation
 from omixture.model.factors import latent
-from omixture.numerics import linalg
+from omixture.numerics import linalg, stacks
 from omixture.numerics import special as fast
 from omixture.numerics.jit import boxed
-from omixture.numerics.random import draw_log_gammas, normalise
+from omixture.numerics.random import draw_log_gammas, normalise, standard_normals
 
 
 def test_every_family_has_an_example():
@@ -69,11 +70,44 @@ def test_normalise():
     assert not np.isfinite(normalise(np.array([[-np.inf, -np.inf], [0, np.nan], [np.inf, 0]]))).any()
 
 
-def test_stacks_of_matrices():
+@pytest.mark.parametrize("count", [1, 4])
+def test_stacks_of_matrices(count):
     rng = np.random.default_rng(0)
-    matrices, mask = stats.wishart(7, np.eye(5)).rvs(4, rng), rng.integers(2, size=(3, 4))
-    assert_allclose(linalg.inverse_roots(matrices), np.linalg.inv(np.linalg.cholesky(matrices)), atol=1e-12)
-    assert_allclose(linalg.masked_sums(mask, matrices), np.tensordot(mask, matrices, 1))
+    matrices, vectors = (
+        stats.wishart(7, np.eye(5)).rvs(count, rng).reshape(-1, 5, 5),
+        rng.normal(size=(4, 5, 1)),
+    )
+    stack, change, shares = (
+        np.hstack(list(map(stacks.packed, matrices))),
+        rng.normal(size=(5, 5)),
+        rng.random((4, 5)),
+    )
+    columns, roots, expected = (
+        vectors[..., 0].T,
+        stacks.Roots.inverting(stack.copy()),
+        inv(cholesky(matrices)),
+    )
+
+    def whole(stack):
+        return stack.T[:, stacks.layout(5).places]
+
+    assert_allclose(stacks.times(stack, columns).T, (matrices @ vectors)[..., 0])
+    assert_allclose(whole(stacks.congruent(stack, change)), change @ matrices @ change.T)
+    assert_allclose(stacks.traces(stack, stack), np.trace(matrices @ matrices, axis1=1, axis2=2))
+    assert_allclose(roots.times(columns).T, (expected @ vectors)[..., 0])
+    assert_allclose(roots.times(columns, transposed=True).T, (expected.mT @ vectors)[..., 0])
+    assert_allclose(whole(roots.squared(shares.T, pooled=False)), expected.mT * shares[:, None] @ expected)
+    assert_allclose(
+        whole(stacks.products(columns, shares[:, 0], False)), shares[:, :1, None] * vectors * vectors.mT
+    )
+    assert_allclose(linalg.inverse_upper(upper := cholesky(matrices[0]).T.copy()), inv(upper), atol=1e-12)
+
+
+def test_normal_draws_are_standard_and_independent():
+    first, second = standard_normals(boxed(np.random.default_rng(0)), 2, 100_001)
+    for draws in (first, second, (first + second) / np.sqrt(2), (first[1:] - second[:-1]) / np.sqrt(2)):
+        assert stats.kstest(draws, "norm").pvalue > LEVEL
+    assert stats.kstest(first[1:] ** 2 + second[:-1] ** 2, stats.chi2(2).cdf).pvalue > LEVEL
 
 
 @over(EVERY)
@@ -154,7 +188,7 @@ def test_collapsed_weights_are_differences_of_log_marginals(problem):
     values, labels = block.augment(rng, state.labels, state.profiles[0]), state.labels
     active = np.array([1, 0, 1]) if block.select and not problem.factors else np.ones(3, int)
     values = values | {"relevant": active}
-    term, move, predict = block.term(labels, values)
+    term, (move, predict) = block.term(labels, values)
 
     def log_marginal(z):
         if problem.factors:
@@ -195,7 +229,7 @@ def test_compiled_moves_keep_their_totals_up_to_date(problem):
 
 @njit
 def term_at(terms, index):
-    return terms[index][0]
+    return terms[index]
 
 
 def test_score_marginal_by_the_chain_rule():
@@ -207,8 +241,8 @@ def test_score_marginal_by_the_chain_rule():
         scatter += shrinkage * np.outer(deviation, deviation)
         weights[c] += 1
         means[c] += deviation / weights[c]
-    members = np.eye(3)[labels]
-    found = latent.Posterior(3, 0, 6, members.T @ members, members.T @ scores, scores.T @ scores).log_marginal
+    joined = np.hstack([np.eye(3)[labels], scores])
+    found = latent.Posterior(3, 2, 0, 6, joined.T @ joined).log_marginal
     assert found == pytest.approx(expected)
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from omixture.numerics.jit import kernel
+
 #: Partitions that agree less than this, by the adjusted Rand index, count as different.
 SAME_PARTITION = 0.9
 
@@ -19,10 +21,20 @@ def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
 
     scikit-learn's spends a millisecond checking its inputs, and this is called for many pairs.
     """
-    table = contingency(first, second).astype(float)
-    both, one, other, every = ((t * (t - 1)).sum() for t in (table, table.sum(1), table.sum(0), table.sum()))
+    both, one, other, every = _pairs(*(np.ascontiguousarray(labels, np.intp) for labels in (first, second)))
     chance = one * other / max(every, 1)
     return 1.0 if one == other == both else float((both - chance) / ((one + other) / 2 - chance))
+
+
+@kernel
+def _pairs(first: np.ndarray, second: np.ndarray) -> tuple:
+    """Count the pairs that are together in both partitions, in the first, in the second, and in all."""
+    table, both, one, other = np.zeros((first.max() + 2, second.max() + 2)), 0.0, 0.0, 0.0
+    for i in range(len(first)):
+        a, b = first[i], second[i]
+        both, one, other = both + table[a, b], one + table[a, -1], other + table[-1, b]
+        table[a, b], table[a, -1], table[-1, b] = table[a, b] + 1, table[a, -1] + 1, table[-1, b] + 1
+    return both, one, other, len(first) * (len(first) - 1) / 2
 
 
 def pairwise_agreement(partitions: np.ndarray) -> np.ndarray:

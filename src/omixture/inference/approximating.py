@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import batched
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from omixture.inference.chunks import chunked_update
 from omixture.inference.gibbs import Assignment, assign, draw_labels
 from omixture.inference.plan import SECONDS, Plan
 from omixture.inference.recorder import Log, Record, Recorder, batch_size
+from omixture.inference.search import Search
 from omixture.inference.start import Start
 from omixture.model.joint import Joint, State
 from omixture.model.points import stacked
@@ -21,6 +22,8 @@ from omixture.numerics.threads import mapper, using
 
 #: Draws from coordinate ascent that set ADVI's start, and from ADVI that its probabilities average over.
 START_DRAWS = 40
+#: Searched partitions with this adjusted Rand index lead to one optimum.
+SAME_START = 0.97
 
 
 def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tuple[Record, xr.Dataset, bool]:
@@ -30,8 +33,8 @@ def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tu
     """
     joint = start.joint
     rng, *streams = np.random.default_rng(plan.seed).spawn(plan.chains + 1)
-    ascents = list(mapper(client, start.on_pilot() if client else start)(_ascend_pilot, zip(streams)))
-    best = max(ascents, key=lambda ascent: ascent.elbo[-1])
+    ascents = _ascents(start, streams, client)
+    best = max(ascents, key=cavi.score)
     record = {"start_elbo": ("start", [ascent.elbo[-1] for ascent in ascents])}
     record["agreement"] = ("start", [adjusted_rand(best.labels, ascent.labels) for ascent in ascents])
     if joint is not start.pilot:
@@ -67,6 +70,34 @@ def _assign(joint: Joint, state: State, labels: Any = None) -> Assignment:
     return assign(joint, state.prevalence, joint.marginal_log_likelihood(state.profiles, labels))
 
 
-def _ascend_pilot(start: Start, rng: np.random.Generator) -> cavi.Ascent:
-    with using(1):
-        return cavi.ascend(start.pilot, start.approximation(rng))
+def _ascents(start: Start, streams: list[np.random.Generator], client: Any) -> list[cavi.Ascent]:
+    """Ascend on the pilot samples from each stream's start. Searches that end at one partition share an ascent."""
+    run = mapper(client, start.on_pilot() if client else start)
+    if not start.search:
+        return list(run(_from_unsearched, zip(streams)))
+    distinct, places = list[np.ndarray](), list[list[int]]()
+    for rivals in run(_rivals, zip(streams)):
+        places.append([])
+        for labels in rivals:
+            same = (
+                place for place, other in enumerate(distinct) if adjusted_rand(labels, other) >= SAME_START
+            )
+            places[-1].append(place := next(same, len(distinct)))
+            distinct += [labels] * (place == len(distinct))
+    ascents = list(run(_from_rival, zip(distinct)))
+    return [max((ascents[place] for place in own), key=cavi.score) for own in places]
+
+
+@using(1)
+def _from_unsearched(start: Start, rng: np.random.Generator) -> cavi.Ascent:
+    return cavi.ascend(start.pilot, start.approximation(rng))
+
+
+@using(1)
+def _rivals(start: Start, rng: np.random.Generator) -> list[np.ndarray]:
+    return start.rivals(rng, cast(Search, start.search))
+
+
+@using(1)
+def _from_rival(start: Start, labels: np.ndarray) -> cavi.Ascent:
+    return start.ascended(cast(Search, start.search), labels, cavi.MAX_ITERATIONS)

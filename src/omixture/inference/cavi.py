@@ -11,11 +11,14 @@ The last line holds when r is up to date, and omits no constant.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from omixture.errors import FitError
+from omixture.inference.sketch import Sketch, Sketches
 from omixture.model import sharing
 from omixture.model.component import Statistics
 from omixture.model.joint import Joint, State
@@ -50,7 +53,8 @@ class Expectation(NamedTuple):
     latents: list[Any] | None = None
 
 
-class Ascent(NamedTuple):
+@dataclass(eq=False)
+class Ascent:
     """A finished run."""
 
     q: Approximation
@@ -58,16 +62,22 @@ class Ascent(NamedTuple):
     elbo: np.ndarray
     converged: bool
 
-    @property
+    @cached_property
     def labels(self) -> np.ndarray:
         """Each sample's most probable cluster."""
         return self.membership.argmax(axis=1)
 
 
+def score(ascent: Ascent) -> float:
+    """Return the last ELBO."""
+    return ascent.elbo[-1]
+
+
 def begin(joint: Joint, membership: np.ndarray) -> Approximation:
     """Fit the parameters to a starting membership."""
-    blocks = [model.first_scores for model in joint.components if model.shared]
-    shared = sharing.first_guess(blocks, membership, max(model.shared for model in joint.components))
+    shared = Shared.known(np.zeros((joint.n, 0)), joint.k)
+    if sketches := [Sketch(model, model.first_scores) for model in joint.components if model.shared]:
+        shared = Sketches(sketches, joint.n, joint.k).first_guess(membership)
     return update_parameters(
         joint, _expect(joint, membership, np.nan, [None] * len(joint.components), shared)
     )
@@ -94,7 +104,8 @@ def log_weights(joint: Joint, q: Approximation) -> tuple[np.ndarray, list[Any], 
     weights[:] = joint.allocation.expected(q.allocation)
     blocks = zip(joint.components, q.blocks, q.latents or [None] * len(q.blocks), strict=True)
     found = [component.add_expected_log_likelihood(own, weights, latent) for component, own, latent in blocks]
-    return weights, found, sharing.integrate([local.message for local in found if local], weights)
+    messages = [local.message for local in found if local and local.message]
+    return weights, found, sharing.integrate(messages, weights)
 
 
 def update_labels(joint: Joint, q: Approximation) -> Expectation:
@@ -103,7 +114,7 @@ def update_labels(joint: Joint, q: Approximation) -> Expectation:
     for _ in range(1 if q.latents else FIRST_ROUNDS):
         membership, by_products, shared = log_weights(joint, q)
         expectation = _expect(joint, membership, normalise(membership).sum(), by_products, shared)
-        if not any(expectation.latents or ()):
+        if all(latent is None for latent in expectation.latents or ()):
             break
         q = q._replace(latents=expectation.latents)
     return expectation

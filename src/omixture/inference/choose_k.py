@@ -25,6 +25,8 @@ from omixture.numerics.threads import mapper, using
 MAX_K = 30
 #: The scan stops after this many values of k in a row have had no gaps, or no more evidence.
 PATIENCE = 3
+#: Values of k that are searched at the same time.
+AT_ONCE = 2
 #: A gain of this many nats is within what the bound and the search can get wrong.
 NEGLIGIBLE = 3
 #: A finer partition is preferred to the one that stands out most if it has this share of its log contrast.
@@ -161,8 +163,8 @@ def _candidates(rng: np.random.Generator, joint: Joint, client: Any) -> Iterator
     most, joint = MAX_K if telling else 1, replace(joint, components=telling or joint.components)
     run, labels, fewest = mapper(client, joint), np.zeros(joint.n, int), max(joint.allocation.named, 1)
     dimensions = [max(counts[c], 1) for c in joint.components]
-    for group in batched(range(fewest, min(most + fewest, joint.n + 1)), PATIENCE):
-        streams = zip(group, rng.spawn(PATIENCE), strict=False)
+    for group in batched(range(fewest, min(most + fewest, joint.n + 1)), AT_ONCE):
+        streams = zip(group, rng.spawn(AT_ONCE), strict=False)
         for result in run(_score, [(k, dimensions, labels, stream) for k, stream in streams]):
             labels = result.labels
             yield result

@@ -6,6 +6,7 @@ with many features freezes every label. Here a sample is compared with each clus
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,10 @@ class Partition(NamedTuple):
     concentration: np.ndarray
     per_member: float
     offsets: np.ndarray
-    terms: Any
     power: float
+    #: Each component's `Term`, and its two operations.
+    terms: Any
+    operations: Any
 
 
 def sweep(rng: np.random.Generator, joint: Joint, state: State, power: float = 1.0) -> State:
@@ -43,7 +46,12 @@ def partition(joint: Joint, state: State, power: float = 1.0) -> Partition | Non
     if not terms:
         return None
     urn = joint.allocation.urn(state.labels, state.prevalence)
-    return Partition(state.labels.copy(), *urn, offsets(joint, state), typed_list(terms), float(power))
+    lists = typed_list([term for term, _ in terms]), _listed(tuple(operations for _, operations in terms))
+    return Partition(state.labels.copy(), *urn, offsets(joint, state), float(power), *lists)
+
+
+# Numba takes longer to recognise a compiled function than to make a move.
+_listed = cache(typed_list)
 
 
 def offsets(joint: Joint, state: State) -> np.ndarray:
@@ -58,7 +66,7 @@ def offsets(joint: Joint, state: State) -> np.ndarray:
 
 def redraw_labels(rng: np.random.Generator, partition: Partition) -> None:
     """Draw each label in turn, with weights (alpha_c + n_c) p(x_i | the other samples in c)^power."""
-    _redraw_labels(boxed(rng), partition)
+    _redraw_labels(boxed(rng), partition[:-2], *partition[-2:])
 
 
 def split_or_merge(rng: np.random.Generator, partition: Partition) -> bool:
@@ -72,13 +80,13 @@ def split_or_merge(rng: np.random.Generator, partition: Partition) -> bool:
     predictive weights. Its target density over its proposal density is then the product of the
     weights' totals, so each acceptance ratio is a ratio of two such products.
     """
-    return _split_or_merge(boxed(rng), partition)
+    return _split_or_merge(boxed(rng), partition[:-2], *partition[-2:])
 
 
 @inline
 def _move(partition: Partition, sample: int, cluster: int, sign: float) -> None:
     partition.concentration[cluster] += sign * partition.per_member
-    for term, move, _ in partition.terms:
+    for term, (move, _) in zip(partition.terms, partition.operations):  # noqa: B905
         if term.row_of[sample] >= 0:
             move(term, term.row_of[sample], cluster, sign)
 
@@ -87,7 +95,7 @@ def _move(partition: Partition, sample: int, cluster: int, sign: float) -> None:
 def _log_weights(partition: Partition, sample: int, clusters: np.ndarray, out: np.ndarray) -> None:
     for c in range(len(clusters)):
         out[c] = math.log(partition.concentration[clusters[c]]) + partition.offsets[sample, clusters[c]]
-    for term, _, predict in partition.terms:
+    for term, (_, predict) in zip(partition.terms, partition.operations):  # noqa: B905
         if term.row_of[sample] >= 0:
             for c in range(len(clusters)):
                 out[c] += partition.power * predict(term, term.row_of[sample], clusters[c])
@@ -105,7 +113,8 @@ def _exponentiate(weights: np.ndarray) -> float:
 
 
 @kernel
-def _redraw_labels(box: Any, partition: Partition) -> None:
+def _redraw_labels(box: Any, arrays: tuple, terms: Any, operations: Any) -> None:
+    partition = Partition(*(*arrays, terms, operations))
     rng, labels = box[0], partition.labels
     clusters, weights = np.arange(len(partition.concentration)), np.empty(len(partition.concentration))
     for i in range(len(labels)):
@@ -147,7 +156,8 @@ def _below(rng: np.random.Generator, limit: int) -> int:
 
 
 @kernel
-def _split_or_merge(box: Any, partition: Partition) -> bool:
+def _split_or_merge(box: Any, arrays: tuple, terms: Any, operations: Any) -> bool:
+    partition = Partition(*(*arrays, terms, operations))
     rng, labels, k = box[0], partition.labels, len(partition.concentration)
     if len(labels) < 2:
         return False

@@ -91,19 +91,20 @@ class Follower:
         return tuple(map(stacked, zip(*self.waiting, strict=True)))
 
 
-def finished(extension: Extension, plan: Plan, track: Track) -> Record | None:
-    """Return a chain's draws up to its bookmark, if it has any."""
+def finished(extension: Extension, plan: Plan, track: Track, last: bool) -> Record | None:
+    """Return a chain's draws up to its bookmark, if it has any. Unless this is the `last` round, they are a copy."""
     if not (bookmark := track.bookmark) or bookmark.position <= plan.tune:
         return None
     recorder = _recorder(extension, plan, bookmark)
     track.log.stored = bookmark.stored
     if bookmark.waiting:
         track.log.add(_recorded(extension, recorder, *bookmark.waiting))
-    return track.log.finish(recorder.probabilities)._replace(end=bookmark.sampler)
+    record = track.log.finish(recorder.probabilities, keep=not last)
+    return record._replace(states=record.states[:: -(-plan.draws // plan.fewest)], end=bookmark.sampler)
 
 
 def _recorder(extension: Extension, plan: Plan, bookmark: Bookmark | None, first: int = 0) -> Recorder:
-    recorder = Recorder(extension.layout.joint, extension.classes, plan.draws, plan.chains, first=first)
+    recorder = Recorder(extension.layout.joint, extension.classes, plan.fewest, plan.chains, first=first)
     if bookmark:
         recorder.stored, recorder.total = bookmark.stored, bookmark.total.copy()
     return recorder

@@ -24,7 +24,7 @@ from omixture.model.component import BlockComponent
 from omixture.model.factors.component import Factors
 from omixture.model.joint import Joint
 from omixture.numerics.components import principal_components
-from omixture.numerics.linalg import inverse_roots
+from omixture.numerics.linalg import inverse_root
 
 #: The separation of an even spread's slices, and of a Normal's with a margin.
 EVEN, HUMPED = np.sqrt(12), 3.0
@@ -58,7 +58,7 @@ def measure(joint: Joint, labels: np.ndarray) -> Gaps:
         for block in blocks:
             block.add_discriminant(a, b, along, information)
         # A sample that lacks the telling blocks could lie anywhere, and would fill any gap.
-        placed = information > min(np.quantile(information[labels == c], 0.75) for c in (a, b)) / 2
+        placed = information > min(_upper_quartile(information[labels == c]) for c in (a, b)) / 2
         first, second = (
             along[own] / information[own] for own in (placed & (labels == a), placed & (labels == b))
         )
@@ -66,6 +66,10 @@ def measure(joint: Joint, labels: np.ndarray) -> Gaps:
     named = joint.allocation.named
     gaps[:named, :named] = np.nan  # Known classes are real, however they overlap.
     return Gaps(*gaps.T)
+
+
+def _upper_quartile(values: np.ndarray) -> float:
+    return float(np.interp(0.75 * (len(values) - 1), np.arange(len(values)), np.sort(values)))
 
 
 def _scores(model: BlockComponent, labels: np.ndarray) -> np.ndarray:
@@ -95,7 +99,7 @@ class _Whitened(NamedTuple):
         sizes = members.sum(axis=0)
         means = members.T @ scores / sizes.clip(1)[:, None]
         residuals = scores - members @ means
-        root = inverse_roots((residuals.T @ residuals + np.eye(scores.shape[1]))[None])[0]
+        root = inverse_root(residuals.T @ residuals + np.eye(scores.shape[1]))
         return cls(rows, labels[rows], sizes, means @ root.T, residuals @ root.T)
 
     def add_discriminant(self, a: int, b: int, along: np.ndarray, information: np.ndarray) -> None:
@@ -122,18 +126,20 @@ def _gap(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
     if min(len(first), len(second)) < 2 or (distance := second.mean() - first.mean()) <= 0:
         return 0.0, 0.0
     separation = 2 * distance / max(first.std(ddof=1) + second.std(ddof=1), distance / 100)
-    t = (np.append(first, second) - first.mean()) / distance
-    t, (coefficients, dips) = t[(t >= 0) & (t <= 1)], _densities()
-    fits = coefficients @ [len(t), t.sum(), t @ t]
-    dip = (fits[dips].max() - fits[~dips].max()) * (separation > HUMPED)
+    t, dip = (np.append(first, second) - first.mean()) / distance, 0.0
+    if separation > HUMPED:
+        t = t[(t >= 0) & (t <= 1)]
+        dipping, others = (np.dot([len(t), t.sum(), t @ t], densities).max() for densities in _densities())
+        dip = dipping - others
     return max(0.0, (separation - EVEN) / (CLEAR_SEPARATION - EVEN), dip / CLEAR_DIP), separation
 
 
 @cache
 def _densities() -> tuple[np.ndarray, np.ndarray]:
-    """Return a grid of log densities on [0, 1], as coefficients of (1, t, t^2), and which of them dip."""
+    """Return a grid of log densities on [0, 1], by their coefficients of (1, t, t^2): those that dip, and the rest."""
     slopes, t = np.sinh(np.linspace(-5, 5, 101)), (np.arange(200) + 0.5) / 200
     first, last = (grid.ravel() for grid in np.meshgrid(slopes, slopes))
     shapes = np.column_stack([first, (last - first) / 2])
     constants = -logsumexp(shapes @ [t, t * t], axis=1, b=1 / len(t))
-    return np.column_stack([constants, shapes]), (first < -1e-9) & (last > 1e-9)
+    densities, dips = np.vstack([constants, shapes.T]), (first < -1e-9) & (last > 1e-9)
+    return densities.compress(dips, axis=1), densities.compress(~dips, axis=1)

@@ -43,7 +43,7 @@ def sweep(
     scores, and any factors that its blocks share, are integrated out of its label's draw and follow it.
     """
     labels, prevalence, profiles, rest = state
-    profiles = [component.augment(rng, labels, values) for component, values in joint.paired(profiles)]
+    profiles = joint.augmented(rng, labels, profiles)
     if move:
         labels, prevalence, profiles, rest = move(rng, joint, State(labels, prevalence, profiles, rest))
 

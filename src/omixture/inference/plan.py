@@ -1,5 +1,6 @@
 """Checks a fit's options, and chooses those that were left out."""
 
+import math
 from dataclasses import dataclass, field
 from multiprocessing import current_process
 from typing import Any
@@ -18,7 +19,11 @@ from omixture.numerics.threads import available_cores
 SAMPLERS = ("gibbs", "collapsed", "tempered")
 METHODS = (*SAMPLERS, "advi", "cavi")
 
-CHAINS, DRAWS, FEWEST_DRAWS = 4, 500, 100
+CHAINS = 4
+#: A default run starts with the fewest draws, and doubles them until the chains have mixed.
+FEWEST_DRAWS, MOST_DRAWS = 100, 800
+#: The default warm-up is half the draws, up to a limit. A searched start needs less.
+MOST_TUNE, SEARCHED_TUNE = 250, 30
 #: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
 SECONDS, BYTES = 10.0, 250e6
 #: Storage may grow to this, to keep the draws in each chain that the diagnostics need.
@@ -27,6 +32,8 @@ MOST_BYTES, CHECKABLE_DRAWS = 1.1e9, 64
 SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
 #: The default is the collapsed sampler up to this many samples and cells, and Gibbs beyond.
 COLLAPSED_SAMPLES, COLLAPSED_CELLS = 10_000, 5_000_000
+#: A searched start needs no collapsed moves if a sample's own pull adds less than about this to its label's log odds.
+MOST_PULL = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Plan:
     """A fit's options, all filled in. For a variational method, `chains` counts the starts."""
 
     method: str
+    #: The draws of the first round, and of the last that there may be.
+    fewest: int
     draws: int
     tune: int
     chains: int
@@ -66,49 +75,70 @@ class Plan:
     pointwise: bool
     seed: int
 
+    @property
+    def rounds(self) -> list[int]:
+        """The draws that each chain has after each round."""
+        doublings = math.ceil(math.log2(self.draws / self.fewest))
+        return [min(self.fewest << number, self.draws) for number in range(doublings + 1)]
 
-def default_method(joint: Joint) -> str:
-    """Choose the method by the data's size. Collapsed moves mix far better, and cost several sweeps."""
+
+def default_method(joint: Joint, searched: bool = True) -> str:
+    """Choose the collapsed sampler where its moves are needed and can be afforded. They cost several sweeps."""
     small = joint.n <= COLLAPSED_SAMPLES and joint.n * joint.width <= COLLAPSED_CELLS
-    return "cavi" if joint.lazy else "collapsed" if small else "gibbs"
+    # Through each number that describes it, a sample pulls its cluster towards itself.
+    described = sum(getattr(c, "dimensions", c.observed.n_features) for c in joint.components)
+    needed = not searched or described * joint.k / joint.n > MOST_PULL
+    return "cavi" if joint.lazy else "collapsed" if small and needed else "gibbs"
 
 
-def _method(joint: Joint, method: str | None, extension: Any) -> str:
+def _method(joint: Joint, method: str | None, extension: Any, searched: bool) -> str:
     if not (extension and extension.changed):
-        return method or default_method(joint)
+        return method or default_method(joint, searched)
     if method not in (None, *SAMPLERS):
         raise InputError(f"A model with added terms or hyperpriors needs a sampler, and not {method!r}.")
     coupled = extension.label_density and not extension.label_density.separable
-    return method or ("gibbs" if coupled else default_method(extension.layout.joint))
+    return method or ("gibbs" if coupled else default_method(extension.layout.joint, searched=False))
 
 
-def make_plan(joint: Joint, options: Options, extension: Any = None) -> Plan:
+def make_plan(joint: Joint, options: Options, extension: Any = None, searched: bool = True) -> Plan:
     """Fill in the options from the model's size, and from what any `Extension` of it allows."""
-    method = _method(joint, options.method, extension)
+    method = _method(joint, options.method, extension, searched)
     sweep, collapsed = joint.costs
     chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
     if method not in SAMPLERS:
-        draws = options.draws or int(np.clip(BYTES / bytes_per_draw(joint), FEWEST_DRAWS, DRAWS))
-        pointwise = bool(not joint.lazy and draws * joint.marginal_cost <= SECONDS / 2)
-        return Plan(method, int(draws), 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
+        draws = int(options.draws or FEWEST_DRAWS)
+        pointwise = bool(not joint.lazy and joint.marginal_cost <= SECONDS / 2 / max(draws, 500))
+        return Plan(method, draws, draws, 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
 
     rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
     cost = sweep + collapsed * rungs
     # A ladder needs time to tune itself, and for its replicas to travel.
-    fewest = DRAWS // 2 if method == "tempered" else FEWEST_DRAWS
-    in_time = int(np.clip(SECONDS / (1.5 * cost), fewest, DRAWS))
+    fewest = MOST_TUNE if method == "tempered" else FEWEST_DRAWS
+    in_time = int(np.clip(SECONDS / (1.2 * cost), fewest, MOST_DRAWS))
     size = chains * bytes_per_draw(joint)
     in_space = int(max(BYTES / size, min(MOST_BYTES / size, CHECKABLE_DRAWS), 10))
     draws = int(options.draws or min(in_time, in_space))
-    spare = max(round(in_time / draws), int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
-    thin = int(options.thin or (1 if options.draws else spare))
-    tune = int(min(draws, DRAWS) // 2 if options.tune is None else options.tune)
+    spare = max(round(fewest / draws), int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
+    thin, fewest = (
+        int(options.thin or (1 if options.draws else spare)),
+        int(options.draws or min(fewest, draws)),
+    )
+    settled = (
+        searched and not options.draws and method != "tempered" and not (extension and extension.changed)
+    )
+    tune = (
+        min(draws // 2, SEARCHED_TUNE if settled else MOST_TUNE)
+        if options.tune is None
+        else int(options.tune)
+    )
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
     start_method = context_for(options.mp_ctx).get_start_method()
-    worth_processes = options.cores or cost * thin * (draws + tune) > (0.2 if start_method == "fork" else 5)
+    worth_processes = options.cores or cost * thin * (min(2 * fewest, draws) + tune) > (
+        0.2 if start_method == "fork" else 5
+    )
     # The workers of a `multiprocessing.Pool` may not have workers of their own.
     processes = min(cores, chains) if worth_processes and not current_process().daemon else 1
-    return Plan(method, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
+    return Plan(method, fewest, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
 
 
 def check_draws(data: Dataset, k: int, options: Options) -> None:

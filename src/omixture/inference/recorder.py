@@ -1,5 +1,6 @@
 """Stores draws as they arrive: relabelled, and in the data's units."""
 
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,10 +163,13 @@ class Log:
         statistics = {name: array[draw : self.stored] for name, array in self.statistics.items()}
         return Batch(posterior, statistics, self.states[state:])
 
-    def finish(self, probabilities: np.ndarray) -> Record:
-        """Hand everything over, so that nothing is held twice."""
+    def finish(self, probabilities: np.ndarray, keep: bool = False) -> Record:
+        """Hand everything over, so that nothing is held twice, or else `keep` it and give a copy."""
         posterior, statistics, states = self.since(0, 0)
-        self.posterior, self.statistics = {}, {}
+        if keep:
+            posterior, statistics = deepcopy((posterior, statistics))
+        else:
+            self.posterior, self.statistics = {}, {}
         return Record(posterior, statistics, probabilities, states)
 
 

@@ -2,10 +2,10 @@
 
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -24,6 +24,7 @@ from omixture.inference.steps import STEPS, GibbsStep
 from omixture.inference.tracks import Bookmark, Track
 from omixture.inference.workers import Send, in_processes
 from omixture.model.extension import Extension
+from omixture.model.joint import State
 from omixture.model.names import coordinates
 from omixture.numerics.threads import mapper, using
 from omixture.progress import counter
@@ -40,56 +41,87 @@ class _Stop(Exception):
     """Ends all the chains. After a `KeyboardInterrupt`, PyMC would go on to the next."""
 
 
-def sample(
+@contextmanager
+def chains(
     extension: Extension,
     plan: Plan,
     init: Any,
     *,
     earlier: list[Track] | None = None,
     checkpoint: Checkpoint | None = None,
-    progressbar: bool = False,
-    client: Any = None,
-    mp_ctx: Any = None,
-) -> list[Record]:
-    """Run every chain to the plan's length, going on from any `earlier` tracks or from a checkpoint.
+    **running: Any,
+) -> Iterator["Run"]:
+    """Take up a plan's chains, from any `earlier` tracks or from a checkpoint. `running` is the rest of a `Run`.
 
     Ctrl-C is put off until a draw is whole, and gives the draws so far. So is SIGTERM, if there is a
     checkpoint to keep them in. A second signal falls back on the last bookmarks.
     """
     tracks = earlier or [Track(Log(plan.draws)) for _ in range(plan.chains)]
-    job, length = _Job(extension, plan, init, first=tracks[0].log.stored), plan.tune + plan.draws
+    job = _Job(extension, plan, init, first=tracks[0].log.stored)
     if checkpoint:
         # Another machine's rounding could settle on another k, or other numbers of factors.
         sizes = {dim: len(labels) for dim, labels in coordinates(extension.declared.joint).items()}
         checkpoint.require({"model": [sizes, model_fingerprint(extension)]})
         checkpoint.restore(tracks)
-    left = [(number, track.bookmark) for number, track in enumerate(tracks) if track.position < length]
-    steps = sum(length - track.position for track in tracks)
-    with counter(f"{plan.chains} {plan.method} chains", steps, progressbar) as report:
+    # A chain that is in a later round shows that the earlier ones were not enough.
+    rounds = [length for length in plan.rounds if plan.tune + length >= max(t.position for t in tracks)]
+    numbers = () if running.get("client") else STOPPING if checkpoint else [signal.SIGINT]
+    with deferred(numbers, insist=_Stop) as signals:
+        try:
+            yield Run(job, tracks, rounds, checkpoint, lambda: bool(signals), **running)
+        except _Stop:  # It came between rounds.
+            raise KeyboardInterrupt from None
+        signals.discard(signal.SIGINT)
 
-        def receive(message: tuple[int, int | Batch | Bookmark]) -> None:
-            number, news = message
-            if isinstance(news, Batch):
-                tracks[number].log.add(news)
-            elif isinstance(news, Bookmark):
-                tracks[number].bookmark = news
-                if checkpoint:
-                    checkpoint.save(number, tracks[number])
-            else:
-                report(news)
 
-        if client is not None:
-            remote = replace(job, plan=replace(plan, cores=1, processes=1), streaming=False)
-            for messages in mapper(client, remote)(_collected, [([chain],) for chain in left]):
-                for message in messages:
-                    receive(message)
-        elif left:
-            with deferred(STOPPING if checkpoint else [signal.SIGINT], insist=_Stop) as signals:
+@dataclass(eq=False)
+class Run:
+    """Chains that can be run to one length after another."""
+
+    job: "_Job"
+    tracks: list[Track]
+    #: The lengths that are still to come.
+    rounds: list[int]
+    checkpoint: Checkpoint | None
+    stopping: Callable[[], bool]
+    progressbar: bool = False
+    client: Any = None
+    mp_ctx: Any = None
+
+    def next_round(self) -> tuple[int, list[Record]]:
+        """Run every chain to the next length. Return that, and the draws."""
+        job, tracks = self.job, self.tracks
+        job.plan = plan = replace(job.plan, draws=self.rounds.pop(0))
+        end = plan.tune + plan.draws
+        left = [(number, track.bookmark) for number, track in enumerate(tracks) if track.position < end]
+        title, steps = (
+            f"{plan.chains} {plan.method} chains to {plan.draws} draws",
+            sum(end - t.position for t in tracks),
+        )
+        with counter(title, steps, self.progressbar) as report:
+            receive = partial(self._receive, report)
+            if self.client is not None:
+                remote = replace(job, plan=replace(plan, cores=1, processes=1), streaming=False)
+                for messages in mapper(self.client, remote)(_collected, [([chain],) for chain in left]):
+                    for message in messages:
+                        receive(message)
+            elif left:
                 # A program's own handler may raise `KeyboardInterrupt`.
                 with suppress(_Stop, KeyboardInterrupt), _pymc_lock:
-                    _share_out(job, left, receive, lambda: bool(signals), mp_ctx)
-                signals.discard(signal.SIGINT)
-    return _longest([record for track in tracks if (record := finished(extension, plan, track))])
+                    _share_out(job, left, receive, self.stopping, self.mp_ctx)
+        records = (finished(job.extension, plan, track, last=not self.rounds) for track in tracks)
+        return plan.draws, _longest([record for record in records if record])
+
+    def _receive(self, report: Callable[[int], None], message: tuple[int, int | Batch | Bookmark]) -> None:
+        number, news = message
+        if isinstance(news, Batch):
+            self.tracks[number].log.add(news)
+        elif isinstance(news, Bookmark):
+            self.tracks[number].bookmark = news
+            if self.checkpoint:
+                self.checkpoint.save(number, self.tracks[number])
+        else:
+            report(news)
 
 
 def _share_out(job: "_Job", chains: Share, receive: Send, stopping: Callable[[], bool], mp_ctx: Any) -> None:
@@ -124,12 +156,26 @@ class _Job:
         step = STEPS[self.plan.method](model=self.extension, thin=self.plan.thin, init=self.init)
         return [step, *_other_steps(self.extension, step)]
 
-    def warm_up(self) -> None:
-        """Encode the data and compile the kernels once, so that no worker repeats either."""
+    @cached_property
+    def _example(self) -> State:
         rng, step = np.random.default_rng(0), self.steps[0]
         joint = step.declared.joint.fresh()
         state = step.start.at(rng, rng.integers(joint.k, size=joint.n))
-        gibbs.sweep(rng, joint, state, step.chain.move and collapsed.sweep)
+        return gibbs.sweep(rng, joint, state, step.chain.move and collapsed.sweep)[0]
+
+    def warm_up(self) -> State:
+        """Encode the data and compile the kernels once, so that no worker repeats either. That leaves a state."""
+        return self._example
+
+    def _model(self) -> pm.Model:
+        """Return the model or, to spare PyMC compiling an initial point that the step replaces, a view that has one."""
+        if self.extension.changed:
+            return self.extension.model
+        names = dict.fromkeys(value.name for value in self.extension.model.value_vars)
+        point = self.steps[0].declared.write(names, self.warm_up())
+        view = self.extension.view()
+        view._make_initial_point = lambda **_: lambda seed: point.copy()
+        return view
 
     def __call__(self, share: Share, send: Send, stopping: Callable[[], bool]) -> None:
         def call(item: tuple[int, tuple[int, Bookmark | None]]) -> tuple[int, int]:
@@ -145,7 +191,7 @@ class _Job:
                 self._sample([chain for _, chain in group], position, send, stopping)
 
     def _sample(self, chains: Share, position: int, send: Send, stopping: Callable[[], bool]) -> None:
-        extension, plan, model = self.extension, self.plan, self.extension.model
+        extension, plan, model = self.extension, self.plan, self._model()
         following, follower = iter(chains), Follower(extension, plan, self.steps, send, self.first)
 
         def begin(point: Any) -> Any:

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from omixture.data.kinds import WIDE
-from omixture.inference import cavi
+from omixture.inference import cavi, sketching
 from omixture.inference.agreement import adjusted_rand
-from omixture.inference.sketch import COMPARED_COMPONENTS, sketch
+from omixture.inference.cavi import score
+from omixture.inference.k_means import TRIALS, k_means, squared_distances
+from omixture.inference.sketch import COMPARED_COMPONENTS, Approximation, Sketches, joined, sketch
 from omixture.model.adjusted import AdjustedProfiles
+from omixture.model.allocation import whole
+from omixture.model.allocation.prevalences import Dirichlet, Prevalences
 from omixture.model.component import BlockComponent
 from omixture.model.factors.component import Factors
 from omixture.model.joint import Joint
@@ -43,24 +47,23 @@ class Search:
         fine = [sketch(c, size) if isinstance(c, Factors) else c for c, size in sized]
         wide = [c is own and _is_slow(c) for c, own in joint.paired(fine)]
         coarse = [sketch(c, most=count) if is_wide else c for c, is_wide in zip(fine, wide, strict=True)]
-        self.fine, self.coarse = replace(joint, components=fine), replace(joint, components=coarse)
-        self.two_stage = any(c is not f for c, f in zip(coarse, fine, strict=True))
-        self.n, self.k = joint.n, joint.k
+        self.n, self.k, self.two_stage = joint.n, joint.k, any(wide)
+        self.fine = replace(joint, components=joined(fine, self.n, self.k))
+        self.coarse = replace(joint, components=joined(coarse, self.n, self.k)) if any(wide) else self.fine
 
         blocks = [(model.observed, scores) for model, (scores, _) in joint.paired(components)]
         points = np.hstack(
             [observed.for_every_sample(observed.adjusted(scores)) for observed, scores in blocks]
         )
-        self.points, self.observed = np.nan_to_num(points), (~np.isnan(points)).astype(float)
+        self.points, self.observed = np.nan_to_num(points.T.copy()), 1.0 - np.isnan(points.T.copy())
         # Where batches hold different clusters, taking out their means takes out the clusters' too.
         self.unadjusted = None
         if any(observed.covariates for observed in joint.observations):
-            self.unadjusted = np.hstack(
-                [observed.for_every_sample(scores, 0.0) for observed, scores in blocks]
-            )
+            self.unadjusted = np.hstack([o.for_every_sample(scores, 0.0) for o, scores in blocks]).T.copy()
         self.variances = np.concatenate([model.weight * v for model, (_, v) in joint.paired(components)])
         # Clusters make a direction flat or skewed, however weak it is. Outliers make it peaked.
-        third, fourth = ((self.points**power).sum(axis=0) / self.observed.sum(axis=0) for power in (3, 4))
+        squares, counts = self.points**2, self.observed.sum(axis=1)
+        third, fourth = np.vecdot(squares, self.points) / counts, np.vecdot(squares, squares) / counts
         self.non_normality = np.sqrt(np.minimum(third**2, 1) + np.maximum(3 + third**2 - fourth, 0) ** 2)
         self.rank = np.concatenate([np.arange(len(v)) for _, v in components])
         self.block = np.concatenate([np.full(len(v), b) for b, (_, v) in enumerate(components)])
@@ -79,9 +82,11 @@ class Search:
         candidates = [*seeds, *(self.k_means(rng, everyone, self.k) for _ in range(starts))]
         found = [self._climb(self.coarse, labels) for labels in candidates] + self._from_known()
         found, failures = _distinct(found), 0
+        best = _Revision(self, found[0])
         while failures < starts + self.k * starts // 3:
-            trial = self._climb(self.coarse, self._merge_and_split(rng, found[0]))
-            failures = 0 if _score(trial) > _score(found[0]) + 1 else failures + 1
+            best = best if best.ascent is found[0] else _Revision(self, found[0])
+            trial = self._climb(self.coarse, best.merged_and_split(rng))
+            failures = 0 if score(trial) > score(found[0]) + 1 else failures + 1
             found = _distinct([*found, trial])
         finalists = [ascent.labels for ascent in (found if self.two_stage else _close(found))]
         if self.two_stage:
@@ -97,15 +102,14 @@ class Search:
     def _climb(self, joint: Joint, labels: np.ndarray, tolerance: float = 1e-3) -> cavi.Ascent:
         sizes = np.bincount(labels := joint.allocation.conformed(labels), minlength=self.k)
         # A level that a cluster starts without would be all but barred from it for good.
-        membership = (1 - BLUR) * np.eye(self.k)[labels] + BLUR * sizes / self.n
-        return cavi.ascend(joint, cavi.begin(joint, membership), iterations=40, tolerance=tolerance)
+        return _ascend(joint, ((1 - BLUR) * np.eye(self.k) + BLUR * sizes / self.n)[labels], 40, tolerance)
 
     def _from_known(self) -> list[cavi.Ascent]:
         """Ascend from the known labels alone, if there are any."""
         if not (known := self.coarse.allocation.study.known):
             return []
         membership = 1.0 * (known.codes[:, None] == np.arange(self.k))
-        return [cavi.ascend(self.coarse, cavi.begin(self.coarse, membership), iterations=100, tolerance=1e-4)]
+        return [_ascend(self.coarse, membership, 100, 1e-4)]
 
     def _random_view(self, rng: np.random.Generator) -> np.ndarray:
         """Weight the components at random, so that the starts do not all follow the strongest ones."""
@@ -119,61 +123,64 @@ class Search:
         return blocks * leading * self.variances ** (rng.random() / 2)
 
     def k_means(self, rng: np.random.Generator, members: np.ndarray, k: int, view: Any = None) -> np.ndarray:
-        """Run a few rounds of k-means++ on observed components only, so that no cluster is "lacks a block"."""
+        """Divide these samples into k groups, by default under a random view of the components."""
         points = self.points if self.unadjusted is None or rng.random() < 2 / 3 else self.unadjusted
-        points = points[members] * (self._random_view(rng) if view is None else view)
-        observed = self.observed[members]
-
-        def distances(centres: np.ndarray) -> np.ndarray:
-            return observed @ (centres**2).T - 2 * points @ centres.T
-
-        lengths = np.einsum("ij,ij->i", points, points)[:, None]
-        chosen = [rng.integers(len(points))]
-        nearest = np.abs(lengths + distances(points[chosen]))
-        for _ in range(k - 1):
-            cumulative = np.cumsum(nearest)
-            trials = np.searchsorted(cumulative, rng.random(3) * cumulative[-1])
-            after = np.minimum(nearest, np.abs(lengths + distances(points[trials])))
-            best = after.sum(axis=0).argmin()
-            chosen.append(trials[best])
-            nearest = after[:, [best]]
-        labels = distances(points[chosen]).argmin(axis=1)
-        for _ in range(5):
-            membership = np.eye(k)[labels].T
-            labels = distances(membership @ points / np.maximum(membership @ observed, 1)).argmin(axis=1)
-        return labels
+        view = self._random_view(rng) if view is None else view
+        return k_means(points, self.observed, members, view, rng.random((k, TRIALS)))
 
     def split(self, rng: np.random.Generator, labels: np.ndarray, spare: int) -> np.ndarray:
         """Move part of one cluster, picked by size, to an empty one."""
-        members, labels = np.flatnonzero(labels == rng.choice(labels)), labels.copy()
+        members, labels = np.flatnonzero(labels == labels[int(rng.random() * self.n)]), labels.copy()
         labels[members[self.k_means(rng, members, 2) == 1]] = spare
         return labels
 
-    def _gather(self, rng: np.random.Generator, labels: np.ndarray, spare: int, fit: Any) -> np.ndarray:
+    def gather(self, rng: np.random.Generator, labels: np.ndarray, spare: int, worst: Any) -> np.ndarray:
         """Start a cluster from a badly fitted sample and its neighbours. Splits rarely find a small one."""
-        seed = np.argsort(fit)[int(self.n ** rng.random()) - 1]
-        shared = self.observed * self.observed[seed]
-        squares = ((self.points - self.points[seed]) ** 2 * shared).sum(axis=1)
-        distances = (squares + 2) / (shared.sum(axis=1) + 1)
-        size = int(3 * max(self.n / self.k / 3, 1) ** rng.random())
-        labels[np.argsort(distances)[:size]] = spare
+        seed = worst[int(self.n ** rng.random()) - 1]
+        shared = self.observed * self.observed[:, seed, None]
+        squares = squared_distances(self.points, shared, self.points[:, seed].copy())
+        distances = (squares + 2) / (self.observed[:, seed] @ self.observed + 1)
+        size = min(int(3 * max(self.n / self.k / 3, 1) ** rng.random()), self.n)
+        labels[np.argpartition(distances, size - 1)[:size]] = spare
         return labels
 
-    def _merge_and_split(self, rng: np.random.Generator, ascent: cavi.Ascent) -> np.ndarray:
-        """Dissolve one cluster, most often one whose members lose little by it, and start another."""
-        weights = cavi.log_weights(self.coarse, ascent.q)[0]
+
+class _Revision:
+    """Proposes changes to a partition."""
+
+    def __init__(self, search: Search, ascent: cavi.Ascent) -> None:
+        self.search, self.ascent, everyone = search, ascent, np.arange(search.n)
+        weights = cavi.log_weights(search.coarse, ascent.q)[0]
         weights = np.maximum(
             weights, weights.max(axis=1, keepdims=True) - 1e6
         )  # A known label rules others out.
-        best, second = np.argsort(-weights, axis=1)[:, :2].T
-        everyone = np.arange(self.n)
-        loss = np.bincount(best, weights[everyone, best] - weights[everyone, second], self.k)
-        spare = np.argsort(loss)[min(rng.geometric(0.4), self.k) - 1]
-        labels = np.where(best == spare, second, best)
+        self.best, self.second = np.argsort(-weights, axis=1)[:, :2].T
+        own, other = weights[everyone, self.best], weights[everyone, self.second]
+        #: The clusters from the one whose members would lose least without it, and the samples from the worst fitted.
+        self.needless = np.argsort(np.bincount(self.best, own - other, search.k))
+        self.worst = np.argsort(own / np.maximum(search.observed.sum(axis=0), 1))
+
+    def merged_and_split(self, rng: np.random.Generator) -> np.ndarray:
+        """Dissolve one cluster, most often a needless one, and start another."""
+        spare = self.needless[min(rng.geometric(0.4), self.search.k) - 1]
+        labels = np.where(self.best == spare, self.second, self.best)
         if rng.random() < 0.5:
-            return self.split(rng, labels, spare)
-        fit = weights[everyone, best] / np.maximum(self.observed.sum(axis=1), 1)
-        return self._gather(rng, labels, spare, fit)
+            return self.search.split(rng, labels, spare)
+        return self.search.gather(rng, labels, spare, self.worst)
+
+
+def _ascend(joint: Joint, membership: np.ndarray, iterations: int, tolerance: float) -> cavi.Ascent:
+    """Ascend from these probabilities: in one compiled call, if the model holds nothing but sketches."""
+    (first, *others), allocation = joint.components, joint.allocation
+    if others or not isinstance(first, Sketches) or list(map(type, allocation.parts)) != [Prevalences]:
+        return cavi.ascend(joint, cavi.begin(joint, membership), iterations=iterations, tolerance=tolerance)
+    offsets = np.zeros((joint.k, joint.n)) if allocation.ruled_out is None else allocation.ruled_out.T.copy()
+    prevalences, q, distances, membership, elbo = sketching.ascend(
+        first.blocks, allocation.alpha, offsets, membership.T.copy(), iterations, tolerance * joint.n
+    )
+    own = whole.Approximation([Dirichlet(*prevalences)], joint.n)
+    q = cavi.Approximation(own, [Approximation(*q)], [distances])
+    return cavi.Ascent(q, membership.T.copy(), elbo, len(elbo) < iterations)
 
 
 def _is_slow(model: BlockComponent) -> bool:
@@ -182,18 +189,14 @@ def _is_slow(model: BlockComponent) -> bool:
     )
 
 
-def _score(ascent: cavi.Ascent) -> float:
-    return ascent.elbo[-1]
-
-
 def _distinct(ascents: list[cavi.Ascent]) -> list[cavi.Ascent]:
     """Keep the best few that differ from each other."""
     kept: list[cavi.Ascent] = []
-    for ascent in sorted(ascents, key=_score, reverse=True):
+    for ascent in sorted(ascents, key=score, reverse=True):
         if len(kept) < FINALISTS and all(adjusted_rand(ascent.labels, k.labels) < ALIKE for k in kept):
             kept.append(ascent)
     return kept
 
 
 def _close(ascents: list[cavi.Ascent]) -> list[cavi.Ascent]:
-    return [ascent for ascent in ascents if _score(ascent) >= _score(ascents[0]) - CLOSE]
+    return [ascent for ascent in ascents if score(ascent) >= score(ascents[0]) - CLOSE]

@@ -1,87 +1,108 @@
-"""A small stand-in for a block, on which many starts can be tried."""
+"""A small stand-in for wide blocks, on which many starts can be tried."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, override
 
 import numpy as np
 
+from omixture.inference import sketching
 from omixture.model.component import BlockComponent, MeanField, Statistics
-from omixture.model.factors import latent, tails
+from omixture.model.factors import latent
 from omixture.model.factors.component import Factors
 from omixture.model.factors.robust import RobustFactors
 from omixture.model.observation.levels import Thresholded
-from omixture.model.sharing import Message, Shared
+from omixture.model.sharing import Shared
 from omixture.numerics.components import MAX_FACTORS, count_directions, typical_variance
 
 #: Components on which values of k are compared. Factor analysis needs a few to spare, to find the best.
 COMPARED_COMPONENTS = 15
 
 
-class Read(NamedTuple):
-    """A sketch's log-likelihood under an approximation, the scales that it is given, and its value at distance zero."""
+class Sketch(NamedTuple):
+    """A block's leading principal components, with a row for each of the block's own."""
 
-    message: Message
-    scale: np.ndarray
-    peak: Any
+    model: BlockComponent
+    scores: np.ndarray
+
+
+class Approximation(NamedTuple):
+    """Each block's `latent.expected` form and constant, and the divergence of them all from the prior."""
+
+    forms: np.ndarray
+    constants: np.ndarray
+    kl: float
+
+
+class Read(NamedTuple):
+    """What the labels' update leaves for the other unknowns. The shared factors are integrated out already."""
+
+    forms: np.ndarray
+    products: np.ndarray
+    #: The shared factors' mean given each label, and their variance.
+    mean: np.ndarray
+    variance: np.ndarray
+    message: None = None
 
 
 @dataclass(eq=False)
-class Sketch(MeanField):
-    """A block's leading principal components, as clusters with one covariance.
+class Sketches(MeanField):
+    """Sketched blocks, each as clusters with one covariance.
 
-    This is the factor model with its scores taken as known. It runs under coordinate ascent only.
+    This is the factor model with its scores taken as known. It runs under coordinate ascent only, and its latent
+    variables are the samples' expected squared distances from their clusters, as blocks x samples.
     """
 
-    rows: np.ndarray
-    scores: np.ndarray
-    regressors: np.ndarray
+    sketches: Sequence[Sketch]
+    n: int
     k: int
-    weight: float
-    #: As in the block's own component.
-    degrees: float = math.inf
-    prior_samples: float = 0.0
-    shared: int = 0
-
-    @property
-    def first_scores(self) -> tuple[np.ndarray, ...]:
-        """The samples, their scores and their covariates."""
-        return self.rows, self.scores, self.regressors
 
     @cached_property
-    def _first_scales(self) -> tails.Scales:
-        n, q = self.scores.shape
-        return tails.update(self.degrees, q, np.full(n, q))
+    def blocks(self) -> sketching.Blocks:
+        """The blocks, padded to one size."""
+        shared = max(model.shared for model, _ in self.sketches)
+        columns = [model.observed.with_regressors(scores) for model, scores in self.sketches]
+        known = np.zeros((len(columns), max(own.shape[1] for own in columns), self.n))
+        weights, priors, degrees = np.zeros((len(columns), self.n)), [], []
+        for b, (model, scores) in enumerate(self.sketches):
+            rows, (count, size), q = model.observed.block.rows, columns[b].shape, scores.shape[1]
+            known[b, -size:, rows], weights[b, rows] = columns[b], model.weight
+            heavy = isinstance(model, RobustFactors)
+            m = RobustFactors.prior_samples if heavy else 0.0
+            prior = latent.prior(self.k, model.shared + size - q, q, m, model.weight * count)
+            priors.append(prior.padded(self.k + model.shared, shared - model.shared + known.shape[1] - size))
+            degrees.append(model.observed.family.degrees if heavy else math.inf)
+        stacked = latent.Prior(*map(np.array, zip(*priors, strict=True)))
+        return sketching.Blocks(known, weights, np.array(degrees, float), stacked)
+
+    def first_guess(self, membership: np.ndarray) -> Shared:
+        """Start the shared factors along the directions in which the blocks agree within clusters."""
+        mean, variance = sketching.first_guess(self.blocks, membership.T.copy())
+        return Shared(mean.T.copy(), np.sqrt(variance.T.copy()))
 
     @override
-    def add_expected_log_likelihood(self, q: latent.Posterior, out: np.ndarray, latent: Any = None) -> Read:
-        (constant, precision, linear, quadratic), pull, squares, products = q.expected.given(self.regressors)
-        f = self.scores
-        v, log_terms = latent or self._first_scales
-        peak, scale = self.weight * (constant + log_terms), self.weight * v
-        curvatures = scale[:, None] * quadratic[Message.pairs(self.k, len(linear))]
-        base = peak - scale * (np.vecdot(f @ precision - 2 * pull, f) + squares) / 2
-        slopes = scale[:, None] * (f @ linear.T - products)
-        return Read(Message.of(self.rows, self.k, base, slopes, curvatures), scale, peak)
+    def add_expected_log_likelihood(self, q: Approximation, out: np.ndarray, latent: Any = None) -> Read:
+        distances = sketching.first_distances(self.blocks) if latent is None else latent
+        weights = out.T.copy()
+        found = sketching.weigh(self.blocks, q.forms, q.constants, distances, weights)
+        out[:] = weights.T
+        return Read(q.forms, *found)
 
     @override
     def expect(self, membership: np.ndarray, local: Read | None, shared: Shared) -> tuple[Statistics, Any]:
-        f, scales = self.scores, self._first_scales
-        if local and self.degrees < math.inf:
-            distances = 2 * (local.peak - shared.expected(local.message, membership)) / local.scale
-            scales = tails.update(self.degrees, f.shape[1], distances)
-        scale = self.weight * scales.values
-        regressors, gram = shared.weighted(membership, self.rows, self.shared, scale)
-        if self.regressors.shape[1]:
-            regressors = np.hstack([regressors, scale[:, None] * self.regressors])
-            products = regressors.T @ self.regressors
-            gram = np.hstack([np.vstack([gram, products[: len(gram)].T]), products])
-        return (np.array(self.weight * len(f))[()], gram, regressors.T @ f, f.T * scale @ f), scales
+        blocks, membership = self.blocks, membership.T.copy()
+        moments, distances = (
+            sketching.expect(blocks, membership, *local[:-1])
+            if local
+            else sketching.begin(blocks, membership)
+        )
+        return (moments,), distances
 
     @override
-    def update(self, statistics: Statistics, previous: Any = None) -> latent.Posterior:
-        return latent.Posterior(self.k, self.prior_samples, *statistics)
+    def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
+        return Approximation(*sketching.update(self.blocks, *statistics))
 
 
 def directions(model: BlockComponent, most: int) -> int:
@@ -105,10 +126,13 @@ def sketch(model: BlockComponent, dimensions: int | None = None, most: int = MAX
     scores, variances = model.principal_components(dimensions)
     if not scores.size:
         return replace(model, shared=0)
-    rows, regressors = model.observed.block.rows, model.observed.regressors
-    if not isinstance(model, RobustFactors):
-        return Sketch(rows, np.ascontiguousarray(scores), regressors, model.k, model.weight)
-    scores = np.ascontiguousarray(scores * np.sqrt(variances / typical_variance(variances)))
-    return Sketch(
-        rows, scores, regressors, model.k, model.weight, model.degrees, model.prior_samples, model.shared
-    )
+    if isinstance(model, RobustFactors):
+        scores = scores * np.sqrt(variances / typical_variance(variances))
+    return Sketch(model, scores)
+
+
+def joined(blocks: list[Any], n: int, k: int) -> list[Any]:
+    """Turn blocks into components: one for all that are sketches, and then the rest."""
+    sketches = [block for block in blocks if isinstance(block, Sketch)]
+    rest = [block for block in blocks if not isinstance(block, Sketch)]
+    return [Sketches(sketches, n, k), *rest] if sketches else rest

@@ -18,6 +18,8 @@ from omixture.model.profiles import Profiles
 #: Priors are scaled, and starts sought, on at most this many samples; fewer if there are very many features.
 PILOT_SAMPLES = 5000
 PILOT_CELLS = 40_000_000
+#: A start takes no more iterations than this on the whole model.
+START_ITERATIONS = 40
 
 
 def ranks(samples: pd.Index) -> np.ndarray:
@@ -71,6 +73,7 @@ class Start:
     #: ``"search"``, ``"random"``, or labels.
     init: str | np.ndarray = "search"
     search: Search | None = field(default=None, init=False)
+    _ascents: dict[bytes, cavi.Ascent] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.init, str) and self.init == "search":
@@ -117,12 +120,25 @@ class Start:
 
     def _searched(self, rng: np.random.Generator, search: Search) -> cavi.Ascent:
         """Let the model itself choose among the search's rivals. Its loadings also settle sooner so than in a chain."""
-        found = (rival.membership for rival in search.rivals(rng))
-        ascents = (self._ascended(r[:, self.pilot.allocation.likeliest_order(r)]) for r in found)
-        return max(ascents, key=lambda ascent: ascent.elbo[-1])
+        return max((self._from_rival(search, labels) for labels in self.rivals(rng, search)), key=cavi.score)
 
-    def _ascended(self, membership: np.ndarray) -> cavi.Ascent:
-        return cavi.ascend(self.pilot, cavi.begin(self.pilot, membership), iterations=100)
+    def rivals(self, rng: np.random.Generator, search: Search) -> list[np.ndarray]:
+        """Return a search's best few partitions, numbered so that equal ones are equal."""
+        return [pd.factorize(rival.labels)[0] for rival in search.rivals(rng)]
+
+    def _from_rival(self, search: Search, labels: np.ndarray) -> cavi.Ascent:
+        # Independent searches often end at the same labels, and the rest depends on those alone.
+        if (key := labels.tobytes()) not in self._ascents:
+            self._ascents[key] = self.ascended(search, labels)
+        return self._ascents[key]
+
+    def ascended(self, search: Search, labels: np.ndarray, iterations: int = START_ITERATIONS) -> cavi.Ascent:
+        """Ascend on the whole model from one of the `rivals`."""
+        membership = search.climb(labels).membership
+        return self._ascended(membership[:, self.pilot.allocation.likeliest_order(membership)], iterations)
+
+    def _ascended(self, membership: np.ndarray, iterations: int = START_ITERATIONS) -> cavi.Ascent:
+        return cavi.ascend(self.pilot, cavi.begin(self.pilot, membership), iterations=iterations)
 
     def rival(self, rng: np.random.Generator, labels: np.ndarray) -> State | None:
         """Propose a searched mode in place of the one that these labels are in, by Metropolis's rule on the ELBO."""

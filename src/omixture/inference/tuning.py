@@ -18,18 +18,17 @@ GROUPED = 0.7
 def with_degrees(joint: Joint, labels: np.ndarray, free: list[int]) -> Joint:
     """Give these blocks the degrees of freedom under which their samples' distances from the clusters are likeliest."""
     search, components = Search(joint), list(joint.components)
-    latents = search.climb(labels).q.latents or []
-    for b in free:
-        if b < len(latents) and isinstance(latents[b], tails.Scales):
-            observed, q = components[b].observed, search.fine.components[b].scores.shape[1]
-            distances = (observed.family.degrees + q) / latents[b].values - observed.family.degrees
-            scales = np.geomspace(0.5, 2, 29)[:, None]
-            fits = [
-                (tails.log_kernel(d, q, scales * distances) + q * np.log(scales) / 2).sum(axis=1)
-                for d in DEGREES
-            ]
+    sketches, latents = (
+        getattr(search.fine.components[0], "sketches", ()),
+        search.climb(labels).q.latents or [],
+    )
+    for place, (model, scores) in enumerate(sketches):
+        if (b := joint.components.index(model)) in free:
+            observed, q, scales = model.observed, scores.shape[1], np.geomspace(0.5, 2, 29)[:, None]
+            distances = scales * latents[0][place, observed.block.rows]
+            fits = [(tails.log_kernel(d, q, distances) + q * np.log(scales) / 2).sum(axis=1) for d in DEGREES]
             family = replace(observed.family, degrees=DEGREES[np.max(fits, axis=1).argmax()])
-            components[b] = replace(components[b], observed=observed.with_family(family))
+            components[b] = replace(model, observed=observed.with_family(family))
     return replace(joint, components=components)
 
 
@@ -44,6 +43,6 @@ def with_sharing(rng: np.random.Generator, joint: Joint, labels: np.ndarray) -> 
     best = shared.run(rng, [agreed], STARTS // 3)
     if best.elbo[-1] <= apart.climb(best.labels).elbo[-1] - CLOSE:
         return independent
-    factor = np.vecdot(best.membership, cavi.log_weights(shared.fine, best.q)[2].mean[:, :, 0])
+    factor = np.vecdot(best.membership, cavi.log_weights(shared.fine, best.q)[1][0].mean[0].T)
     means = np.bincount(agreed, factor) / np.maximum(np.bincount(agreed), 1)
     return independent if np.var(factor - means[agreed]) < GROUPED * np.var(factor) / joint.k**2 else joint

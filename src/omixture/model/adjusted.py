@@ -82,17 +82,18 @@ class AdjustedProfiles(RegressedFeatures, MeanField):
     def _statistics(self, sums: Any) -> Statistics:
         return tuple(map(self.weighted, (self.observed.normal_design.pooled[0, 0], *sums)))
 
-    def _drawn(self, rng: np.random.Generator, features: regression.Posterior, values: Values) -> Values:
-        drawn = features.draw(rng, values.get("relevant"))
-        drawn["shifts"] = drawn.pop("loadings").T.copy()
-        return self.selection.switch(values | drawn)
+    def _switched(self, values: Values) -> Values:
+        values["shifts"] = values.pop("loadings").T.copy()
+        return self.selection.switch(values)
 
     @override
     def draw(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
         indicators = self._indicators(labels[self.observed.block.rows])
         completed = self._complete(self._moments(values), indicators, np.ones(len(indicators)), rng)
         features = self._features(values, *self._statistics(self._sums(completed, indicators)))
-        return self._drawn(rng, features, values | self.selection.draw(rng, features, values))
+        values = values | self.selection.draw(rng, features, values)
+        values |= features.draw(rng, values.get("relevant"))
+        return self._switched(self._slid(rng, values, indicators, completed))
 
     @override
     def add_log_likelihood(self, values: Values, out: np.ndarray) -> None:
@@ -122,7 +123,8 @@ class AdjustedProfiles(RegressedFeatures, MeanField):
 
     @override
     def sample(self, rng: np.random.Generator, q: Approximation) -> Values:
-        return self._drawn(rng, q.features, self.selection.sample(rng, q.inclusion))
+        values = self.selection.sample(rng, q.inclusion)
+        return self._switched(values | q.features.draw(rng, values.get("relevant")))
 
     @property
     @override

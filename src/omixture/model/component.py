@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +24,8 @@ from omixture.numerics.components import principal_components
 if TYPE_CHECKING:
     from omixture.model.scope import Scope
 
+#: Principal components are sought this many at a time.
+BATCH = 32
 #: Arrays that add up over any split of the samples.
 type Statistics = tuple[np.ndarray, ...]
 
@@ -156,8 +159,8 @@ class BlockComponent(Component):
     weight: float = 1.0
     #: Whether a feature may be the same in every cluster.
     select: bool = False
-    #: Principal components, by how many were asked for. Copies that keep the data share them.
-    found: list[tuple[int, np.ndarray, np.ndarray]] = field(default_factory=list, repr=False)
+    #: Principal components, by how many were sought. Copies that keep the data share them.
+    found: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
     #: How many factors it shares with other blocks.
     shared: int = 0
 
@@ -221,7 +224,7 @@ class BlockComponent(Component):
 
     def on(self, observed: Observation) -> Self:
         """Apply the same model to other data."""
-        return replace(self, observed=observed, found=[])
+        return replace(self, observed=observed, found={})
 
     @override
     def fresh(self) -> Self:
@@ -245,8 +248,9 @@ class BlockComponent(Component):
         n = len(self.observed.samples)
         row_of = self.observed.block.row_of(n) if values.shape[1] else np.full(n, -1)
         prior, totals, shared = (np.array(array, dtype=float, order="C") for array in arrays)
+        values = np.ascontiguousarray(values)
         term = Term(values, design.exposure, row_of, prior, totals, shared, self.weight, design.complete)
-        return (term, *as_pointers(move, predict))
+        return term, as_pointers(move, predict)
 
     # The search for a start, and the length of a default run
 
@@ -256,10 +260,13 @@ class BlockComponent(Component):
         Both describe what any covariates leave. Their shifts along those axes are then put back, since only a fit
         can tell them from differences between the clusters.
         """
-        if not self.found or self.found[-1][0] < count:
-            scores, variances = self._find_components(self.observed.embedded(), count)
-            self.found.append((count, scores + self.observed.shifts_along(scores), variances))
-        _, scores, variances = self.found[-1]
+        # They are sought in batches, so that a scan of k finds them once. All of them are found in another way.
+        sought, p = BATCH * math.ceil(count / BATCH), self.observed.n_features
+        sought = min(sought, p - 1) if count < p else sought
+        if sought not in self.found:
+            scores, variances = self._find_components(self.observed.embedded(), sought)
+            self.found[sought] = scores + self.observed.shifts_along(scores), variances
+        scores, variances = self.found[sought]
         return scores[:, :count], variances[:count]
 
     def _find_components(self, columns: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

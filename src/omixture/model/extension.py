@@ -198,14 +198,19 @@ class Extension:
         joint = replace(joint, components=components)
         return Layout(joint, groups, partial(_by_name, list(derived), function))
 
+    def view(self) -> pm.Model:
+        """Return a model with the same variables, whose attributes can be changed."""
+        view = object.__new__(type(self.model))
+        vars(view).update(vars(self.model))
+        return view
+
     def restricted_to(self, terms: list[Any]) -> pm.Model:
         """Return a view of the model whose `logp` is that of these terms alone.
 
         PyMC would build every block's graph, which is slow to compile and makes the data dense.
         """
-        model, view = self.model, object.__new__(type(self.model))
+        model, view = self.model, self.view()
         unused = set(self.blocks).difference(terms, *(self.parents[term] for term in terms))
-        vars(view).update(vars(model))
         view.rvs_to_values = {v: value for v, value in model.rvs_to_values.items() if v not in unused}
         view.observed_RVs = [variable for variable in model.observed_RVs if variable not in unused]
         view.logp = lambda vars=None, **options: type(model).logp(view, vars or terms, **options)

@@ -22,6 +22,7 @@ from omixture.model import sharing
 from omixture.model.adjusted import AdjustedProfiles
 from omixture.model.allocation import Allocation
 from omixture.model.component import BlockComponent
+from omixture.model.factors import recentring
 from omixture.model.factors.component import Factors
 from omixture.model.factors.robust import RobustFactors
 from omixture.model.observation import Observation
@@ -107,6 +108,15 @@ class Joint:
         if not any(component.local for component in self.components):
             return profiles
         return sharing.settled(rng, list(self.paired(profiles)), labels, shared)
+
+    def augmented(self, rng: np.random.Generator, labels: np.ndarray, profiles: list[Values]) -> list[Values]:
+        """Draw any latent variables that make the profiles conjugate, and recentre any shared factors."""
+        profiles = [component.augment(rng, labels, values) for component, values in self.paired(profiles)]
+        return recentring.draw(rng, labels, profiles) if self._recentres else profiles
+
+    @cached_property
+    def _recentres(self) -> bool:
+        return not self.holds_shared and any(c.local and c.shared for c in self.components)
 
     def estimated(self, profiles: list[Values], labels: Any) -> list[Values]:
         """Add to parameters the samples' likely latent variables, at these labels."""

@@ -21,15 +21,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, override
 
 import numpy as np
-from scipy.special import entr, expit
+from scipy.special import entr
 
 from omixture.families.base import Declare, Values
 from omixture.families.links import Link, LogOdds
-from omixture.numerics.jit import kernel
-from omixture.numerics.special import exp, psi
+from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.special import exp, log, psi, softplus
 
 if TYPE_CHECKING:
     from omixture.model.scope import Scope
+
+
+#: The width of the interval in which the share's log odds are sought.
+SLICE = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +46,7 @@ class EveryFeature:
     pooled: bool = True
 
     def draw(self, rng: np.random.Generator, features: Any, values: Values, power: float = 1.0) -> Values:
-        """Draw the indicators given the share, with the Bayes factors to this power, then the share."""
+        """Draw the share with the indicators summed out, and then those, with the Bayes factors to this power."""
         return {}
 
     def summed_out(self, log_bayes: np.ndarray, values: Values) -> np.ndarray:
@@ -75,7 +79,8 @@ class Selection(EveryFeature):
 
     @override
     def draw(self, rng: np.random.Generator, features: Any, values: Values, power: float = 1.0) -> Values:
-        return self.sample(rng, expit(power * features.log_bayes + values["relevant_share"]))
+        relevant, log_odds = _draw(boxed(rng), power * features.log_bayes, float(values["relevant_share"]))
+        return {"relevant": relevant, "relevant_share": np.array(log_odds)}
 
     @override
     def summed_out(self, log_bayes: np.ndarray, values: Values) -> np.ndarray:
@@ -129,6 +134,37 @@ class Selection(EveryFeature):
             declare_priors(scope.declaring("shared"))
         for name, (dims, _) in self.switched.items():
             scope.derive(name, dims, self._in_use(pm.math.switch, scope.variables, name))
+
+
+@kernel
+def _draw(box: Any, log_bayes: np.ndarray, log_odds: float) -> tuple:
+    """Draw the share by slice sampling, and the indicators. Given those it would creep, if the evidence were weak."""
+    rng, p = box[0], len(log_bayes)
+    # Each feature's two terms are scaled so that the larger is one.
+    used, unused, relevant = np.empty(p), np.empty(p), np.empty(p, np.int64)
+    for j in range(p):
+        used[j], unused[j] = exp(min(log_bayes[j], 0.0)), exp(min(-log_bayes[j], 0.0))
+    level, start = _log_evidence(used, unused, log_odds) - rng.standard_exponential(), log_odds
+    low = start - SLICE * rng.random()
+    high = low + SLICE
+    while True:
+        log_odds = low + (high - low) * rng.random()
+        if not _log_evidence(used, unused, log_odds) < level:
+            break
+        low, high = (log_odds, high) if log_odds < start else (low, log_odds)
+    odds = exp(log_odds)
+    for j in range(p):
+        relevant[j] = rng.random() * (unused[j] + odds * used[j]) >= unused[j]
+    return relevant, log_odds
+
+
+@kernel
+def _log_evidence(used: np.ndarray, unused: np.ndarray, log_odds: float) -> float:
+    """Return the log density of the share's log odds, up to a constant."""
+    odds, total = exp(log_odds), 0.0
+    for j in range(len(used)):
+        total += log(unused[j] + odds * used[j])
+    return total + log_odds - (len(used) + 2) * softplus(log_odds)
 
 
 @kernel

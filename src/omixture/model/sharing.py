@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from omixture.numerics.adjusting import effects
+from omixture.numerics import stacks
 from omixture.numerics.jit import kernel
-from omixture.numerics.linalg import apply, inverse_roots, log_diagonals
+from omixture.numerics.special import log
 
 #: A label that is this near to certain, or to impossible, adds nothing to a variance.
 NEGLIGIBLE = 1e-14
@@ -42,16 +42,6 @@ class Message(NamedTuple):
         """Make the message of a block that has no part in g."""
         return cls(rows, level, np.zeros((*level.shape, 0)), np.zeros((len(level), 0, 0)))
 
-    @classmethod
-    def of(
-        cls, rows: np.ndarray, k: int, base: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray
-    ) -> Self:
-        """Rewrite base + slopes . t - t' H t / 2, where t = (indicators of z, g) and H is given at the `pairs`."""
-        n, size = slopes.shape
-        mixed = curvatures[:, k:].reshape(n, size, size - k)
-        level = base[:, None] + slopes[:, :k] - curvatures[:, :k] / 2
-        return cls(rows, level, slopes[:, None, k:] - mixed[:, :k], mixed[:, k:])
-
 
 class Regressors(NamedTuple):
     """The first two moments of t = (indicators of z, g), for each of `count` rows.
@@ -67,10 +57,12 @@ class Regressors(NamedTuple):
     @classmethod
     def drawn(cls, k: int, labels: np.ndarray, shared: np.ndarray | None = None) -> Self:
         """Take labels, and any shared factors, as known."""
-        values = np.eye(k)[labels]
-        return cls(
-            len(labels), np.arange(len(labels)), values if shared is None else np.hstack([values, shared])
+        rows, values = (
+            np.arange(len(labels)),
+            np.zeros((len(labels), k if shared is None else k + shared.shape[1])),
         )
+        values[rows, labels], values[:, k:] = 1, 0 if shared is None else shared
+        return cls(len(labels), rows, values)
 
     def followed_by(self, covariates: np.ndarray) -> Self:
         """Add regressors that are known."""
@@ -95,19 +87,11 @@ class Shared(NamedTuple):
     def draw(self, rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:
         """Draw the factors given the labels."""
         mean = self.mean[np.arange(len(labels)), labels]
-        return mean + apply(self.root.mT, rng.standard_normal(mean.shape))
+        return mean + np.einsum("iab,ia->ib", self.root, rng.standard_normal(mean.shape))
 
     def regressors(self, membership: np.ndarray, rows: np.ndarray, factors: int) -> Regressors:
         """Return the moments of these samples' regressors, for a block that has this many shared factors."""
         return Regressors(len(rows), *_regressors(membership, rows, self.mean, self.root, factors))
-
-    def weighted(self, membership: np.ndarray, rows: np.ndarray, factors: int, scale: np.ndarray) -> tuple:
-        """Return just each row's v E[t], and the sum of v E[t t']. That is k times quicker than `regressors`."""
-        return _weighted(membership, rows, self.mean, self.root, factors, scale)
-
-    def expected(self, message: Message, membership: np.ndarray) -> np.ndarray:
-        """Return the mean of a message for each of its rows, over the labels and the factors."""
-        return _expected(*message, membership, self.mean, self.root)
 
 
 def integrate(messages: Sequence[Message], out: np.ndarray, held: np.ndarray | None = None) -> Shared:
@@ -117,22 +101,62 @@ def integrate(messages: Sequence[Message], out: np.ndarray, held: np.ndarray | N
     and g | c ~ Normal(J^-1 h_c, J^-1).
     """
     (n, k), size = out.shape, max((message.slope.shape[2] for message in messages), default=0)
-    slope, curvature = np.zeros((n, k, size)), np.zeros((n, size, size))
+    slope, curvature = np.zeros((size, k, n)), np.zeros((size, size, n))
     for message in messages:
-        rows: Any = slice(None) if len(message.rows) == n else message.rows
-        out[rows] += message.level
-        if message.slope.size:
-            slope[rows] += message.slope
-            curvature[rows] += message.curvature
+        _add(*message, out, slope, curvature)
     if not size:
-        return Shared(slope, curvature)
+        return Shared(slope.T.copy(), curvature.T.copy())
     if held is not None:
-        out += np.vecdot(slope - apply(curvature, held)[:, None] / 2, held[:, None])
+        out += np.einsum("aci,ia->ic", slope - np.einsum("abi,ib->ai", curvature, held)[:, None] / 2, held)
         return Shared.known(held, k)
-    root = inverse_roots(curvature + np.eye(size))
-    mean = np.einsum("ica,iab->icb", slope, np.einsum("ida,idb->iab", root, root))
-    out += np.einsum("ica,ica->ic", mean, slope) / 2 + log_diagonals(root).sum(axis=1)[:, None]
-    return Shared(mean, root)
+    mean, root, _ = add_integral(slope, curvature, integral := np.zeros((k, n)))
+    out += integral.T
+    return Shared(mean.T.copy(), root.transpose(2, 0, 1).copy())
+
+
+@kernel
+def _add(
+    rows: Any, level: Any, slope: Any, curvature: Any, levels: Any, slopes: Any, curvatures: Any
+) -> None:
+    for row, i in enumerate(rows):
+        for c in range(level.shape[1]):
+            levels[i, c] += level[row, c]
+        for a in range(slope.shape[2]):
+            for c in range(level.shape[1]):
+                slopes[a, c, i] += slope[row, c, a]
+            for b in range(slope.shape[2]):
+                curvatures[a, b, i] += curvature[row, a, b]
+
+
+@kernel
+def add_integral(slope: np.ndarray, curvature: np.ndarray, out: np.ndarray) -> tuple:
+    """Do the work of `integrate`, with the samples on every array's last axis. Return g's mean, root and variance."""
+    size, k, n = slope.shape
+    mean, root, variance = np.zeros(slope.shape), np.zeros(curvature.shape), np.zeros(curvature.shape)
+    stack, volume = np.empty((stacks.place(size, 0), n)), np.zeros(n)
+    for a in range(size):
+        for b in range(a + 1):
+            for i in range(n):
+                stack[stacks.place(a, b), i] = curvature[a, b, i] + (a == b)
+    stacks.invert_in_place(stack)
+    for a in range(size):
+        for b in range(a + 1):
+            for i in range(n):
+                root[a, b, i] = stack[stacks.place(a, b), i]
+        for i in range(n):
+            volume[i] += log(root[a, a, i])
+    for a in range(size):
+        for b in range(size):
+            for row in range(size):
+                stacks.add_product(variance[a, b], root[row, a], root[row, b], 1.0)
+            for c in range(k):
+                stacks.add_product(mean[a, c], variance[a, b], slope[b, c], 1.0)
+        for c in range(k):
+            stacks.add_product(out[c], mean[a, c], slope[a, c], 0.5)
+    for c in range(k if size else 0):
+        for i in range(n):
+            out[c, i] += volume[i]
+    return mean, root, variance
 
 
 def estimated(pairs: list[tuple], labels: np.ndarray) -> list[Any]:
@@ -155,72 +179,6 @@ def settled(
 def _given_messages(pairs: list, n: int) -> Shared:
     messages = [message for component, values in pairs if (message := component.message(values))]
     return integrate(messages, np.zeros((n, messages[0].level.shape[1])))
-
-
-def first_guess(blocks: Sequence[tuple[np.ndarray, ...]], membership: np.ndarray, size: int) -> Shared:
-    """Start the factors along the directions in which blocks agree within clusters.
-
-    Each is given as its rows, its scores and its covariates.
-    """
-    (n, k), columns = membership.shape, []
-    for rows, scores, covariates in blocks if size else ():
-        own, scores = (
-            membership[rows],
-            scores - covariates @ effects(scores, covariates, membership[rows].argmax(axis=1)),
-        )
-        residuals = scores - own @ (own.T @ scores / (own.sum(axis=0)[:, None] + 1e-9))
-        whiten = inverse_roots((residuals.T @ residuals + np.eye(scores.shape[1]))[None])[0]
-        columns.append(np.zeros((n, scores.shape[1])))
-        columns[-1][rows] = residuals @ whiten.T
-    guess = np.zeros((n, size))
-    if columns:
-        stacked = np.hstack(columns)
-        strengths, axes = np.linalg.eigh(stacked.T @ stacked)
-        leading = stacked @ (axes * np.sqrt(n / np.maximum(strengths, 1)))[:, ::-1][:, :size]
-        guess[:, : leading.shape[1]] = leading
-    # Some doubt keeps the first loadings from explaining more than the blocks do share.
-    return Shared.known(0.9 * guess, k)._replace(root=np.tile(0.45 * np.eye(size), (n, 1, 1)))
-
-
-@kernel
-def _weighted(membership: Any, rows: Any, mean: Any, root: Any, size: int, scale: Any) -> tuple:
-    k = membership.shape[1]
-    values, gram = np.zeros((len(rows), k + size)), np.zeros((k + size, k + size))
-    for row, i in enumerate(rows):
-        for c in range(k):
-            values[row, c] = share = scale[row] * membership[i, c]
-            gram[c, c] += share
-            for a in range(size):
-                values[row, k + a] += share * mean[i, c, a]
-                gram[c, k + a] += share * mean[i, c, a]
-                for b in range(size):
-                    gram[k + a, k + b] += share * mean[i, c, a] * mean[i, c, b]
-        for a in range(size):
-            for b in range(size):
-                for d in range(size):
-                    gram[k + a, k + b] += scale[row] * root[i, d, a] * root[i, d, b]
-    gram[k:, :k] = gram[:k, k:].T.copy()
-    return values, gram
-
-
-@kernel
-def _expected(
-    rows: Any, level: Any, slope: Any, curvature: Any, membership: Any, mean: Any, root: Any
-) -> Any:
-    found, size = np.zeros(len(rows)), slope.shape[2]
-    for row, i in enumerate(rows):
-        for c in range(level.shape[1]):
-            total = level[row, c]
-            for a in range(size):
-                total += slope[row, c, a] * mean[i, c, a]
-                for b in range(size):
-                    total -= curvature[row, a, b] * mean[i, c, a] * mean[i, c, b] / 2
-            found[row] += membership[i, c] * total
-        for a in range(size):
-            for b in range(size):
-                for d in range(size):
-                    found[row] -= curvature[row, a, b] * root[i, d, a] * root[i, d, b] / 2
-    return found
 
 
 @kernel

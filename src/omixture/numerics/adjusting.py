@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from omixture.numerics.linalg import apply, inverse_roots, masked_sums, outer_products
+from omixture.numerics import stacks
 
 #: Ridge penalties. Where clusters and covariates cannot be told apart, the clusters keep the difference.
 CLUSTER_RIDGE, COVARIATE_RIDGE = 1e-6, 1e-2
@@ -22,6 +22,6 @@ def effects(columns: np.ndarray, regressors: np.ndarray, labels: np.ndarray | No
 def least_squares(columns: np.ndarray, design: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """Return each column's coefficients, over the cells that are not NaN."""
     seen = ~np.isnan(columns)
-    gram = outer_products(design, np.ones(len(design)), pooled=bool(seen.all()))
-    root = inverse_roots((gram if seen.all() else masked_sums(seen.T.astype(float), gram)) + np.diag(ridge))
-    return apply(root.mT, apply(root, np.nan_to_num(columns).T @ design))
+    gram = stacks.products(design.T, np.ones(len(design)), pooled=bool(seen.all()))
+    root = stacks.Roots.inverting((gram if seen.all() else gram @ seen) + stacks.packed(np.diag(ridge)))
+    return root.times(root.times(design.T @ np.nan_to_num(columns)), transposed=True).T

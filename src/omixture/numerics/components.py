@@ -10,6 +10,8 @@ import numpy as np
 MAX_FACTORS = 10
 #: No feature counts more than this many times as much as one of pure noise.
 MOST_WEIGHT = 3
+#: With no more samples than this, or no more features, the Gram matrix gives components sooner than iterating does.
+EXACT = 300
 
 
 def standardised(values: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
@@ -29,17 +31,27 @@ def standardised(values: np.ndarray, labels: np.ndarray | None = None) -> np.nda
 
 def principal_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return up to `count` leading scores, with unit variance, and the variance that each explains."""
-    from sklearn.utils.extmath import randomized_svd
-
-    n = len(centred)
-    count = min(count, *centred.shape)
-    if count == 0:
+    n, p = centred.shape
+    if (count := min(count, n, p)) == 0:
         return np.zeros((n, 0)), np.zeros(0)
-    # Transposed, its random numbers go with the samples, and so the order of the features does not matter.
-    values = centred.astype(np.float32)
-    scores, singular, _ = randomized_svd(values, count, n_iter=7, transpose=True, random_state=0)
-    kept = singular > 1e-4 * singular[0]
-    return scores[:, kept].astype(float) * np.sqrt(n), singular[kept].astype(float) ** 2 / n
+    if min(n, p) <= EXACT:
+        squares, axes = (found[..., ::-1][..., :count] for found in np.linalg.eigh(_gram(centred)))
+        scores = axes if n <= p else centred @ axes / np.sqrt(np.maximum(squares, 1e-300))
+        # An axis has no sign of its own, and the order of the features must not give it one.
+        scores = scores * np.where(np.vecdot(scores, scores**2, axis=0) < 0, -1, 1)
+    else:
+        from sklearn.utils.extmath import randomized_svd
+
+        # Transposed, its random numbers go with the samples, and so the order of the features does not matter.
+        values = centred.astype(np.float32)
+        scores, singular, _ = randomized_svd(values, count, n_iter=5, transpose=True, random_state=0)
+        squares = singular.astype(float) ** 2
+    kept = squares > 1e-8 * squares[0]
+    return scores[:, kept].astype(float) * np.sqrt(n), squares[kept] / n
+
+
+def _gram(values: np.ndarray) -> np.ndarray:
+    return values @ values.T if len(values) <= values.shape[1] else values.T @ values
 
 
 def robust_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +75,7 @@ def weighted_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, np
     (n, p), (scores, variances) = centred.shape, robust_components(centred, count)
     totals = np.maximum(np.einsum("ij,ij->j", centred, centred) / max(n, 1), 1e-300)
     for _ in range(2 if count < p <= n and len(variances) else 0):
-        leading = scores[:, : max(count_directions(variances, n, p), 1)]
+        leading = scores[:, : max(count_directions(variances[: 2 * MAX_FACTORS], n, p), 1)]
         weights = 1 / np.maximum(1 - ((centred.T @ leading / n) ** 2).sum(axis=1) / totals, 1 / MOST_WEIGHT)
         scores, variances = robust_components(
             centred * np.sqrt(weights / np.average(weights, weights=totals)), count
@@ -119,6 +131,14 @@ def rows_differ(values: np.ndarray, labels: np.ndarray) -> bool:
 def noise_share(variances: np.ndarray, p: int) -> float:
     """Return the share of p standardised columns' variance that these components leave, but at least a tenth."""
     return max(1 - variances.sum() / p, 0.1)
+
+
+def least_noise(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return a variance for each column that leaves room, within clusters, for the columns' whole covariance."""
+    residuals = standardised(values, labels)
+    within = (np.vecdot(residuals, standardised(values), axis=0) / len(values)) ** 2
+    weakest = np.linalg.eigvalsh(residuals.T @ residuals / len(values))[0]
+    return np.maximum(max(weakest, 0.02) / 2 * within, 1e-4) * np.nanvar(values, axis=0)
 
 
 def typical_variance(variances: np.ndarray) -> float:

@@ -1,11 +1,16 @@
 """Draws in log space, and the softmax."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from omixture.numerics.jit import inline, kernel
-from omixture.numerics.special import exp, log
+from omixture.numerics.special import exp, log, polynomial
+
+_SINE, _COSINE = (
+    tuple((-1) ** i / math.factorial(2 * i + odd) for i in reversed(range(11))) for odd in (1, 0)
+)
 
 
 @inline
@@ -27,7 +32,7 @@ def draw_log_gammas(box: Any, shapes: np.ndarray) -> np.ndarray:
     vectorises. The few that it rejects, and those with small shapes, are then drawn singly.
     """
     rng, flat = box[0], shapes.ravel()
-    draws, exponentials = rng.standard_normal(len(flat)), rng.standard_exponential(len(flat))
+    draws, exponentials = standard_normals(box, 1, len(flat))[0], rng.standard_exponential(len(flat))
     for i in range(len(flat)):
         d, normal = flat[i] - 1 / 3, draws[i]
         root = 1 + normal / np.sqrt(9 * d)
@@ -38,6 +43,22 @@ def draw_log_gammas(box: Any, shapes: np.ndarray) -> np.ndarray:
         if np.isnan(draws[i]):
             draws[i] = draw_log_gamma(rng, flat[i])
     return draws.reshape(shapes.shape)
+
+
+@kernel
+def standard_normals(box: Any, rows: int, columns: int) -> np.ndarray:
+    """Draw an array by Box and Muller's method, which vectorises."""
+    half = (rows * columns + 1) // 2
+    draws = box[0].random(2 * half)
+    first, second = draws[:half], draws[half:]
+    for i in range(half):
+        radius, angle = np.sqrt(-2 * log(1 - first[i])), np.pi * (second[i] - 0.5)
+        sine, cosine = angle * polynomial(_SINE, angle * angle), polynomial(_COSINE, angle * angle)
+        first[i], second[i] = (
+            radius * (1 - 2 * sine * sine),
+            radius * 2 * sine * cosine,
+        )  # At twice the angle.
+    return draws[: rows * columns].reshape(rows, columns)
 
 
 @inline

@@ -20,7 +20,8 @@ _DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+def polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Evaluate a polynomial, given its coefficients from the highest power."""
     total = 0.0
     for coefficient in coefficients:
         total = total * x + coefficient
@@ -35,7 +36,7 @@ def log(x: float) -> float:
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     mantissa: Any = np.int64(bits - (exponent << 52)).view(np.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    result = (exponent - lift) * LOG_2 + ratio * _polynomial(_ATANH_SERIES, ratio * ratio)
+    result = (exponent - lift) * LOG_2 + ratio * polynomial(_ATANH_SERIES, ratio * ratio)
     edge = -np.inf if x == 0 else np.nan if x < 0 else x
     return result if (x > 0) & (x < np.inf) else edge
 
@@ -46,7 +47,7 @@ def exp(x: float) -> float:
     clipped = min(max(x, -700.0), 710.0)
     exponent = np.rint(clipped / LOG_2)
     half: Any = np.int64((np.int64(exponent) + 1022) << 52).view(np.float64)  # 2^1024 itself would overflow.
-    result = half * _polynomial(_TWICE_EXP_SERIES, clipped - exponent * LOG_2)
+    result = half * polynomial(_TWICE_EXP_SERIES, clipped - exponent * LOG_2)
     return result if x > -700 else 0.0 if x <= -700 else x
 
 
@@ -63,7 +64,7 @@ def log_gamma(x: float) -> float:
     # Beyond this the shift would overflow, and is far below the result's last digit.
     s = min(x, 1e30)
     shift = s * (s + 1) * (s + 2) * (s + 3) * (s + 4) * (s + 5) * (s + 6) * (s + 7)
-    series = _polynomial(_STIRLING_SERIES, 1 / (y * y)) / y
+    series = polynomial(_STIRLING_SERIES, 1 / (y * y)) / y
     result = (y - 0.5) * log(y) - y + LOG_2PI / 2 + series - log(shift)
     return np.nan if x < 0 else x if x == np.inf else result
 
@@ -89,7 +90,7 @@ def psi(x: float) -> float:
     # Pairing 1 / (x + i) with 1 / (x + 7 - i) halves the divisions.
     base, y = x * (x + 7), x + 8
     shift = (2 * min(x, 1e300) + 7) * (1 / base + 1 / (base + 6) + 1 / (base + 10) + 1 / (base + 12))
-    result = log(y) - 0.5 / y - _polynomial(_DIGAMMA_SERIES, 1 / (y * y)) / (y * y) - shift
+    result = log(y) - 0.5 / y - polynomial(_DIGAMMA_SERIES, 1 / (y * y)) / (y * y) - shift
     return np.nan if x < 0 else result
 
 

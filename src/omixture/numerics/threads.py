@@ -48,9 +48,9 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def mapper(client: Any, shared: Any) -> Callable[..., Iterable]:
-    """Return ``run(function, jobs)``, which calls ``function(shared, *job)`` here or on a Dask cluster."""
+    """Return ``run(function, jobs)``, which calls ``function(shared, *job)`` in threads or on a Dask cluster."""
     if client is None:
-        return lambda function, jobs: (function(shared, *job) for job in jobs)
+        return lambda function, jobs: in_threads(lambda job: function(shared, *job), jobs)
     sent = client.scatter(shared, broadcast=True, hash=False)
 
     def run(function: Callable, jobs: Iterable[tuple]) -> Iterable:
@@ -62,4 +62,6 @@ def mapper(client: Any, shared: Any) -> Callable[..., Iterable]:
 def over_ranges[R](function: Callable[[slice], R], length: int, work: int) -> list[R]:
     """Call a function on consecutive ranges. How they are cut depends on the work alone."""
     parts = min(1 + work // WORTH_SHARING, 16, max(length, 1))
+    if parts == 1:
+        return [function(slice(0, length))]
     return in_threads(function, [slice(length * i // parts, length * (i + 1) // parts) for i in range(parts)])

@@ -3,44 +3,41 @@
 import math
 
 import numpy as np
+from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
+from scipy.special import erfcx
 
 from omixture.numerics.jit import inline
-from omixture.numerics.special import LOG_2PI
+from omixture.numerics.special import LOG_2PI, exp, log, polynomial
 
-_SQRT_HALF = math.sqrt(0.5)
-
-
-@inline
-def _log_tail(x: float) -> float:
-    """Return log P(Z > x). Beyond 30, where erfc nears underflow, Mills' series takes over."""
-    if x < 30:
-        return math.log(math.erfc(x * _SQRT_HALF) / 2)
-    inverse = 1 / (x * x)
-    series = 1 - inverse * (1 - 3 * inverse * (1 - 5 * inverse * (1 - 7 * inverse)))
-    return math.log(series / x) - (x * x + LOG_2PI) / 2
+#: P(Z > x) exp(x^2 / 2) (x + 5) is smooth in t = (x - 5) / (x + 5), and a polynomial has it to 14 digits.
+_TAIL = Chebyshev.interpolate(lambda t: erfcx(5 * (1 + t) / (1 - t) / math.sqrt(2)) * 5 / (1 - t), 21)
+_EVEN, _ODD = (tuple(map(float, cheb2poly(_TAIL.coef)[first::2][::-1])) for first in (0, 1))
+_FAR, _PEAK = 1e100, math.exp(-LOG_2PI / 2)
 
 
 @inline
-def log_mass(low: float, high: float) -> float:
-    """Return log P(low < Z < high), mirrored into the upper tail so that neither probability rounds to one."""
-    near, far = max(low, -high), max(high, -low)
-    beyond_near = _log_tail(near)
-    if far == np.inf:
-        return beyond_near
-    return beyond_near + math.log(-math.expm1(_log_tail(far) - beyond_near))
+def _scaled_tail(x: float) -> float:
+    """Return P(Z > x) exp(x^2 / 2), for x from zero."""
+    inverse = 1 / (x + 5)
+    t = (x - 5) * inverse
+    return (polynomial(_EVEN, t * t) + t * polynomial(_ODD, t * t)) * inverse
 
 
 @inline
 def moments(low: float, high: float) -> tuple[float, float, float]:
-    """Return the log mass, the mean and the variance."""
-    mass, mean, square = log_mass(low, high), 0.0, 1.0
-    if low > -np.inf:
-        height = math.exp(-(low * low + LOG_2PI) / 2 - mass)
-        mean, square = mean + height, square + low * height
-    if high < np.inf:
-        height = math.exp(-(high * high + LOG_2PI) / 2 - mass)
-        mean, square = mean - height, square - high * height
-    return mass, mean, min(max(square - mean * mean, 0.0), 1.0)
+    """Return the log mass, the mean and the variance. It has no branches, so that loops over it vectorise.
+
+    The interval is mirrored into the upper tail, so that neither probability rounds to one.
+    """
+    near, far = max(max(low, -high), -_FAR), min(max(high, -low), _FAR)
+    height, ratio = exp(-near * near / 2), exp((near - far) * (near + far) / 2)
+    beyond_near, beyond_far = _scaled_tail(abs(near)), ratio * _scaled_tail(far)
+    # Within a tail, the mass is in units of the height at its near end.
+    mass = beyond_near - beyond_far if near > 0 else 1 - height * (beyond_near + beyond_far)
+    density = _PEAK * (1.0 if near > 0 else height) / mass
+    mean, square = density * (1 - ratio), 1 + density * (near - far * ratio)
+    log_mass = log(mass) - max(near, 0.0) ** 2 / 2
+    return log_mass, mean if low > -high else -mean, min(max(square - mean * mean, 0.0), 1.0)
 
 
 @inline

@@ -42,6 +42,8 @@ class Diagnosis:
         The series whose convergence is checked, each chains x draws. A variational fit has none.
     agreement
         The lowest adjusted Rand index between two chains' or starts' partitions; NaN if there is one.
+    needs_draws
+        Whether a longer run may mend a problem.
     """
 
     problems: list[str]
@@ -49,6 +51,7 @@ class Diagnosis:
     chains: pd.DataFrame
     monitored: dict[str, np.ndarray] = field(default_factory=dict)
     agreement: float = np.nan
+    needs_draws: bool = False
     _find_cautions: Callable[[], list[str]] = list
 
     @property
@@ -136,7 +139,7 @@ def _sampled(draws: Draws) -> Diagnosis:
                 "one. Run several chains with init='search'."
             )
     gap, spread = np.ptp(chains["data_logp"]), data_logp.std(axis=1).mean()
-    if n_draws > 1 and gap > 2 * spread + 1:
+    if apart := bool(n_draws > 1 and gap > 2 * spread + 1):
         problems.append(
             f"The chains' mean log densities lie {gap:,.1f} nats apart, but each varies by about {spread:,.1f}."
             + f" {remedy}" * (modes == 1)
@@ -148,7 +151,8 @@ def _sampled(draws: Draws) -> Diagnosis:
             "Try tighter priors, or another parameterisation."
         )
     monitored = _monitored(draws) if n_draws >= 8 else {}
-    problems += _slow_mixing(monitored)
+    problems += (slow := _slow_mixing(monitored))
+    unsettled = bool(slow or apart or modes > 1 or agreement < SAME_PARTITION)
     if agreement >= SAME_PARTITION:
         agree = f"{n_chains} chains agree on the partition at {agreement:.2f} or more"
         notes.append(f"{agree} (adjusted Rand index).")
@@ -156,7 +160,9 @@ def _sampled(draws: Draws) -> Diagnosis:
         notes.append("With one chain, other modes cannot be seen and R-hat compares only its two halves.")
     if "round_trips" in chains and not chains["round_trips"].any():
         notes.append("No replica made a round trip of the ladder, so the modes' weights are not established.")
-    return Diagnosis(problems, notes, chains, monitored, float(agreement))
+    return Diagnosis(
+        problems, notes, chains, monitored, float(agreement), unsettled and not (modes > 1 and still)
+    )
 
 
 def _slow_mixing(monitored: dict[str, np.ndarray]) -> list[str]:

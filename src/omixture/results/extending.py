@@ -18,14 +18,15 @@ from omixture.inference.tracks import Bookmark, Track
 from omixture.io.files import FilePath
 from omixture.model.names import stored_variables
 from omixture.numerics.threads import using
-from omixture.results.draws import Draws, evenly, from_chains
+from omixture.results.draws import Draws, evenly
 from omixture.results.predictive import count_rounding
+from omixture.results.rounds import sampled
 
 
 def extended(
     draws: Draws, more: int, model: Any, cores: int | None, checkpoint: FilePath | None, **running: Any
 ) -> Draws:
-    """Return new draws in which every chain is longer by `more`. `running` is as for `runner.sample`."""
+    """Return new draws in which every chain is longer by `more`. `running` is as for `runner.chains`."""
     more, settings = whole_number(more, "`draws`", 1), draws.settings
     if draws.approximate:
         raise InputError(
@@ -33,24 +34,23 @@ def extended(
         )
     if not draws.ends or settings["versions"]["omixture"] != version("omixture"):
         raise InputError("This fit was saved by another version of omixture, so it cannot go on. Fit again.")
-    from omixture.inference.runner import sample
-
     chains, length = draws.idata["posterior"]["pi"].shape[:2]
     options = Options(
         settings["method"], more, 0, chains, cores, settings["thin"], settings["seed"], running["mp_ctx"]
     )
     extension = _extension(draws, model or draws.model)
-    plan = replace(make_plan(draws.joint, options, extension), draws=length + more, tune=settings["tune"])
+    lengths = {"fewest": length + more, "draws": length + more, "tune": settings["tune"]}
+    plan = replace(make_plan(draws.joint, options, extension), **lengths)
     check_memory(draws.joint, plan)
     if saved := None if checkpoint is None else Checkpoint(checkpoint):
         saved.require(by_field(plan) | {"fit": [np.frombuffer(end.sampler, np.uint8) for end in draws.ends]})
     with using(plan.cores):
         tracks = _tracks(draws, plan.draws, extension.traced)
         try:
-            records = sample(extension, plan, "random", earlier=tracks, checkpoint=saved, **running)
+            running |= {"earlier": tracks, "checkpoint": saved}
+            result = sampled(extension, plan, "random", settings | vars(plan), draws.inputs, **running)
         except UnreadableError as error:
             raise InputError(f"The chains of this fit cannot go on: {error} Fit again.") from error
-        result = from_chains(extension, records, settings | vars(plan), draws.inputs)
         if "evidence" in draws.idata.children:
             result.idata["evidence"] = draws.idata["evidence"].to_dataset()
         count_rounding(result)

@@ -45,7 +45,7 @@ def own_clusters(draws: Draws, b: int) -> OwnClusters:
     observed = draws.joint.observations[b]
     rows = pick(draws, observed.block.rows, affordable_rows(observed.n_features))
     part = alone(draws.joint, b).take(rows)
-    unweighted = replace(part.components[0], weight=1.0, found=[])
+    unweighted = replace(part.components[0], weight=1.0, found={})
     joint = Joint(part.samples, [unweighted], Allocation(np.ones(part.k), part.allocation.study.unguided()))
     labels = np.unique(compare_k(generator(draws), joint).labels, return_inverse=True)[1]
     shared = draws.labels[rows]

@@ -151,6 +151,28 @@ def _add_four_rows(x: tuple, weights: tuple, sums: np.ndarray, squares: np.ndarr
 
 
 @kernel
+def row_squares(values: Array, weights: Array) -> Array:
+    """Do the work of `PowerDesign.row_squares`."""
+    sums = np.empty(len(values))
+    for i in range(len(values)):
+        total = 0.0
+        for j in range(len(weights)):
+            total += weights[j] * values[i, j] * values[i, j]
+        sums[i] = total
+    return sums
+
+
+@kernel
+def column_squares(values: Array, weights: Array) -> Array:
+    """Do the work of `PowerDesign.column_squares`."""
+    sums = np.zeros(values.shape[1])
+    for i, weight in enumerate(weights):
+        for j in range(len(sums)):
+            sums[j] += weight * values[i, j] * values[i, j]
+    return sums
+
+
+@kernel
 def add_sparse_totals(csr: tuple, exposure: Array, rows: Array, membership: Array, totals: Array) -> None:
     """Do the work of `SparsePowerDesign.add_totals`."""
     (data, indices, starts), (k, n_statistics, p) = csr, totals.shape

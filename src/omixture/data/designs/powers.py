@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, override
 
 import numpy as np
@@ -81,16 +81,32 @@ class PowerDesign(Design):
         """`observed` as floats, for matrix products."""
         return as_dense(self.observed)
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Each row's number of observed cells, if any are missing."""
+        return self.mask.sum(axis=1)
+
     def project(self, matrix: np.ndarray) -> np.ndarray:
         """Return ``values @ matrix``."""
-        return np.concatenate(self._by_rows(lambda rows: self.values[rows] @ matrix, matrix))
+        return np.concatenate(self._by_rows(lambda rows: self.values[rows] @ matrix, matrix.shape[1]))
 
     def cross(self, matrix: np.ndarray) -> np.ndarray:
-        """Return ``values.T @ matrix``."""
-        return np.sum(self._by_rows(lambda rows: matrix[rows].T @ self.values[rows], matrix), axis=0).T
+        """Return ``matrix @ values``."""
+        return reduce(np.add, self._by_rows(lambda rows: matrix[:, rows] @ self.values[rows], len(matrix)))
 
-    def _by_rows(self, product: Callable[[slice], np.ndarray], matrix: np.ndarray) -> list[np.ndarray]:
-        return over_ranges(product, len(self.rows), self.values.size * matrix.shape[1] // 4)
+    def row_squares(self, weights: np.ndarray) -> np.ndarray:
+        """Return ``values**2 @ weights``."""
+        return np.concatenate(self._by_rows(lambda rows: loops.row_squares(self.values[rows], weights), 4))
+
+    def column_squares(self, weights: np.ndarray) -> np.ndarray:
+        """Return ``weights @ values**2``."""
+        weights = np.ascontiguousarray(weights)
+        return reduce(
+            np.add, self._by_rows(lambda rows: loops.column_squares(self.values[rows], weights[rows]), 4)
+        )
+
+    def _by_rows(self, product: Callable[[slice], np.ndarray], width: int) -> list[np.ndarray]:
+        return over_ranges(product, len(self.rows), self.values.size * width // 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +129,19 @@ class SparsePowerDesign(PowerDesign):
 
     @override
     def cross(self, matrix: np.ndarray) -> np.ndarray:
-        return self.values.T @ matrix
+        return np.ascontiguousarray((self.values.T @ matrix.T).T)
+
+    @override
+    def row_squares(self, weights: np.ndarray) -> np.ndarray:
+        return self._squares() @ weights
+
+    @override
+    def column_squares(self, weights: np.ndarray) -> np.ndarray:
+        return self._squares().T @ weights
+
+    def _squares(self) -> sparse.csr_array:
+        csr = self.values
+        return sparse.csr_array((csr.data**2, csr.indices, csr.indptr), csr.shape)
 
 
 def power_design(

@@ -24,7 +24,6 @@ from omixture.data.covariates import Covariates
 from omixture.families.base import Declare, Values
 from omixture.families.links import Link, LogSimplex
 from omixture.model.allocation.part import Part
-from omixture.model.allocation.prevalences import log_beta
 from omixture.model.component import Unknown
 from omixture.numerics.slicing import elliptical_slice
 
@@ -158,7 +157,8 @@ class Predicted(Part):
         bound = log_p - np.logaddexp.reduce(log_p + variances / 2, axis=1, keepdims=True)
         squares = mean @ self._prior_precision @ mean + np.vdot(self._prior_precision, covariance)
         # The Normal part of the prior has k - 1 fewer dimensions than q, and its shift has a Jacobian of sqrt(k).
-        constant = math.log(k) / 2 + (k - 1) * math.log(2 * math.pi) / 2 - log_beta(self.alpha)
+        log_beta = sum(map(math.lgamma, self.alpha)) - math.lgamma(self.alpha.sum())
+        constant = math.log(k) / 2 + (k - 1) * math.log(2 * math.pi) / 2 - log_beta
         kl = (squares - len(mean)) / 2 - np.log(root.diagonal()).sum() - self.alpha @ bound[-1] - constant
         return Gaussian(mean, root, rows, bound, float(kl))
 

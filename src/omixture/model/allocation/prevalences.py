@@ -11,7 +11,7 @@ from omixture.model.allocation.part import Part
 from omixture.model.component import Unknown
 from omixture.numerics.jit import boxed, kernel
 from omixture.numerics.random import draw_log_gamma, normalise
-from omixture.numerics.special import digamma, gammaln
+from omixture.numerics.special import log_rising, psi
 
 
 class Dirichlet(NamedTuple):
@@ -20,11 +20,6 @@ class Dirichlet(NamedTuple):
     concentration: np.ndarray
     log_pi: np.ndarray
     kl: float
-
-
-def log_beta(concentration: np.ndarray) -> float:
-    """Return the log of a Dirichlet's normalising constant."""
-    return gammaln(concentration).sum() - gammaln(concentration.sum(keepdims=True))[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +44,7 @@ class Prevalences(Part):
 
     @override
     def update(self, membership: np.ndarray, previous: Any) -> Dirichlet:
-        counts = np.ones(len(membership)) @ membership
-        concentration = self.alpha + counts
-        log_pi = digamma(concentration) - digamma(concentration.sum(keepdims=True))
-        return Dirichlet(
-            concentration, log_pi, counts @ log_pi - log_beta(concentration) + log_beta(self.alpha)
-        )
+        return Dirichlet(*dirichlet(self.alpha, np.ones(len(membership)) @ membership))
 
     @override
     def expected(self, q: Dirichlet) -> np.ndarray:
@@ -63,6 +53,23 @@ class Prevalences(Part):
     @override
     def sample(self, rng: np.random.Generator, q: Dirichlet) -> Values:
         return Prevalences(q.concentration).draw(rng, np.zeros(0, np.intp), {})
+
+
+@kernel
+def dirichlet(alpha: np.ndarray, counts: np.ndarray) -> tuple:
+    """Return the parts of q(pi) = Dirichlet(alpha + counts)."""
+    concentration, log_pi, prior, total = (
+        np.empty(len(alpha)),
+        np.empty(len(alpha)),
+        alpha.sum(),
+        counts.sum(),
+    )
+    kl = log_rising(prior, total)
+    for c in range(len(alpha)):
+        concentration[c] = alpha[c] + counts[c]
+        log_pi[c] = psi(concentration[c]) - psi(prior + total)
+        kl += counts[c] * log_pi[c] - log_rising(alpha[c], counts[c])
+    return concentration, log_pi, kl
 
 
 @kernel

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omixture.model.factors.regression import Moments, Reading
-from omixture.numerics import truncated
+from omixture.numerics import stacks, truncated
 from omixture.numerics.jit import boxed, kernel
-from omixture.numerics.linalg import apply, masked_sums, outer_products
-from omixture.numerics.special import LOG_2PI
+from omixture.numerics.special import LOG_2PI, log
 
 
 class Intervals(NamedTuple):
@@ -48,18 +47,16 @@ def complete(
     rng: Any = None,
 ) -> Completed:
     """Draw the censored cells or, with no generator, find their means. `scores` starts with any covariates."""
-    coefficients = moments.linear / moments.precision[:, None]
-    values, entropy = scores @ coefficients[:, 1:].T + coefficients[:, 0], np.zeros(len(scores))
-    centres = values[intervals.rows, intervals.columns]
-    values[:], roots = design.values, (np.sqrt(noise), np.sqrt(moments.precision))
-    variances = None if rng else np.zeros_like(values)
-    if rng:
-        _draw(boxed(rng), intervals, centres, *roots, values, entropy)
-    else:
-        _expect(intervals, centres, *roots, values, entropy, variances)
+    coefficients = moments.linear / moments.precision
+    values, roots = scores @ coefficients[1:], (np.sqrt(noise), np.sqrt(moments.precision))
+    values += coefficients[0]
+    cells = _standardised(intervals, values, *roots)
+    values[:], variances = design.values, None if rng else np.zeros(values.shape)
+    found = _draw(boxed(rng), *cells[2:]) if rng else _expect(*cells[2:])
+    entropy = _fill(intervals, *cells[:2], *found, values, values[:0] if variances is None else variances)
     filled = replace(design, values=values, log_base=design.log_base + entropy)
     if not design.complete:
-        vars(filled)["mask"] = design.mask
+        vars(filled).update(mask=design.mask, counts=design.counts)
     return Completed(filled, variances)
 
 
@@ -71,40 +68,63 @@ def loosened(
     The bound treats a censored cell as if it were as informative as an exact one. In truth its
     information is less by the share of its variance that truncation leaves.
     """
-    left, linear = completed.variances * u[:, None], moments.linear[:, -scores.shape[1] :]
+    left, linear = completed.variances * u[:, None], moments.linear[-scores.shape[1] :]
     columns = np.flatnonzero(left.any(axis=0))
-    lost = masked_sums(left[:, columns], outer_products(linear[columns], np.ones(len(columns)), pooled=False))
-    pull = apply(lost, scores)
+    lost = stacks.products(linear[:, columns], np.ones(len(columns)), pooled=False) @ left[:, columns].T
+    pull = stacks.times(lost, scores.T).T
     squares = reading.squares - np.vecdot(pull, scores)
     return reading._replace(squares=squares, shift=reading.shift - pull, curvature=reading.curvature - lost)
 
 
 @kernel
-def _draw(
-    box: Any, intervals: Any, centres: Any, by_row: Any, by_column: Any, values: Any, entropy: Any
-) -> None:
-    rng, (rows, columns, low, high), log_columns = box[0], intervals, np.log(by_column)
-    log_rows = np.log(by_row) - LOG_2PI / 2
-    for cell, centre in enumerate(centres):
-        i, j = rows[cell], columns[cell]
-        root = by_row[i] * by_column[j]
-        a, b = (low[cell] - centre) * root, (high[cell] - centre) * root
-        x = truncated.draw(rng, a, b)
-        values[i, j] = centre + x / root
-        entropy[i] += truncated.log_mass(a, b) + x * x / 2 - log_rows[i] - log_columns[j]
+def _standardised(intervals: Any, means: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> tuple:
+    """Return each cell's mean and the root of its precision, and its bounds on the scale that those give."""
+    rows, columns, low, high = intervals
+    centres, roots, lower, upper = (
+        np.empty(len(rows)),
+        np.empty(len(rows)),
+        np.empty(len(rows)),
+        np.empty(len(rows)),
+    )
+    for cell in range(len(rows)):
+        centre, root = means[rows[cell], columns[cell]], by_row[rows[cell]] * by_column[columns[cell]]
+        centres[cell], roots[cell] = centre, root
+        lower[cell], upper[cell] = (low[cell] - centre) * root, (high[cell] - centre) * root
+    return centres, roots, lower, upper
 
 
 @kernel
-def _expect(
-    intervals: Any, centres: Any, by_row: Any, by_column: Any, values: Any, entropy: Any, out: Any
-) -> None:
-    rows, columns, low, high = intervals
-    for cell, centre in enumerate(centres):
-        i, j = rows[cell], columns[cell]
-        root = by_row[i] * by_column[j]
-        mass, mean, variance = truncated.moments((low[cell] - centre) * root, (high[cell] - centre) * root)
-        values[i, j], out[i, j] = centre + mean / root, variance / root**2
-        entropy[i] += mass + (variance + mean * mean + LOG_2PI) / 2 - math.log(root)
+def _expect(low: np.ndarray, high: np.ndarray) -> tuple:
+    masses, means, variances = np.empty(len(low)), np.empty(len(low)), np.empty(len(low))
+    for cell in range(len(low)):
+        masses[cell], means[cell], variances[cell] = truncated.moments(low[cell], high[cell])
+    return masses, means, variances
+
+
+@kernel
+def _draw(box: Any, low: np.ndarray, high: np.ndarray) -> tuple:
+    rng, (masses, drawn, variances) = box[0], _expect(low, high)
+    for cell in range(len(low)):
+        drawn[cell], variances[cell] = truncated.draw(rng, low[cell], high[cell]), 0.0
+    return masses, drawn, variances
+
+
+@kernel
+def _fill(
+    intervals: Any, centres: Any, roots: Any, masses: Any, x: Any, spread: Any, values: Any, out: Any
+) -> Any:
+    """Put the cells in their places, with their variances if `out` has rows. Return each row's -log q(y)."""
+    (rows, columns, _, _), entropy = intervals, np.zeros(len(values))
+    for cell in range(len(rows)):
+        masses[cell] += (spread[cell] + x[cell] ** 2 + LOG_2PI) / 2 - log(roots[cell])
+    for cell in range(len(rows)):
+        centres[cell], spread[cell] = centres[cell] + x[cell] / roots[cell], spread[cell] / roots[cell] ** 2
+    for cell in range(len(rows)):
+        values[rows[cell], columns[cell]] = centres[cell]
+        entropy[rows[cell]] += masses[cell]
+        if len(out):
+            out[rows[cell], columns[cell]] = spread[cell]
+    return entropy
 
 
 def symbolic(densities: Any, low: Any, high: Any, mean: Any, root: Any, observed: Any) -> Any:

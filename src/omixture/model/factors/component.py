@@ -13,11 +13,12 @@ from omixture.families.links import Link, PositiveDefinite, Standardised
 from omixture.model import sharing
 from omixture.model.component import Collapsible, MeanField, Statistics, Unknown
 from omixture.model.factors import integration, latent, regression, rescaling
+from omixture.model.factors.censoring import Completed
 from omixture.model.factors.features import RegressedFeatures
 from omixture.model.factors.integration import Conditional, Scores
 from omixture.model.sharing import Regressors, Shared
 from omixture.numerics.components import noise_share, robust_components, weighted_components
-from omixture.numerics.linalg import inverse_roots
+from omixture.numerics.linalg import inverse_root
 
 if TYPE_CHECKING:
     from omixture.model.scope import Scope
@@ -29,6 +30,7 @@ class Approximation(NamedTuple):
     features: regression.Posterior
     clusters: latent.Posterior
     moments: regression.Moments
+    density: latent.Density
     inclusion: np.ndarray | None
     kl: float
 
@@ -55,7 +57,7 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
     #: How many samples the prior of the scores' covariance is worth.
     prior_samples = 0.0
 
-    @property
+    @cached_property
     def dimensions(self) -> int:
         """The number of scores."""
         return min(max(self.observed.family.factors + self.k - 1, 1), self.observed.n_features)
@@ -113,18 +115,23 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
     def _score_scales(self, values: Values) -> np.ndarray:
         return np.ones(len(self.observed.block.rows))
 
+    def _cells(self, values: Values) -> Completed | None:
+        return None
+
     def _cell_sums(self, values: Values) -> Statistics:
         return self._sums(None, values["scores"])
 
     def _clusters(self, *sums: Any) -> latent.Posterior:
-        return latent.Posterior(self.k, self.prior_samples, *sums)
+        return latent.Posterior(self.k, self.dimensions, self.prior_samples, *sums)
 
     @override
     def draw(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
         features = self._features(values, self.observed.normal_design.pooled[0, 0], *self._cell_sums(values))
         sums = Scores(self._regressors(labels, values), values["scores"]).sums(self._score_scales(values))
         values = values | self.selection.draw(rng, features, values)
-        values |= features.draw(rng, values.get("relevant"))
+        values = self._slid(
+            rng, values | features.draw(rng, values.get("relevant")), values["scores"], self._cells(values)
+        )
         values |= self._clusters(*map(self.weighted, sums)).draw(rng, self.shared)
         if self.weight == 1:  # A weighted likelihood does change with the scores' scale.
             values = rescaling.draw(rng, values, self.loading_weight, self.prior_samples)
@@ -142,9 +149,10 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
     def _collapsed(self, k: int, labels: np.ndarray, values: Values) -> latent.Posterior:
         """Condition on the coefficients that are not the clusters', each row of which counts as one more sample."""
         scores = Scores(Regressors.drawn(k, labels[self.observed.block.rows]), self._own_scores(values))
-        n, gram, cross, squares = map(self.weighted, scores.sums(self._score_scales(values)))
-        held = np.vstack([values.get(name, cross[:0]) for name in latent.COEFFICIENTS[1:]])
-        return latent.Posterior(k, self.prior_samples, n + len(held), gram, cross, squares + held.T @ held)
+        (n, moments), q = map(self.weighted, scores.sums(self._score_scales(values))), self.dimensions
+        for held in (values[name] for name in latent.COEFFICIENTS[1:] if name in values):
+            n, moments[-q:, -q:] = n + len(held), moments[-q:, -q:] + held.T @ held
+        return latent.Posterior(k, q, self.prior_samples, n, moments)
 
     @override
     def term(self, labels: np.ndarray, values: Values) -> tuple:
@@ -158,9 +166,7 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
 
     @override
     def log_evidence(self, labels: np.ndarray, values: Values, powers: np.ndarray) -> np.ndarray:
-        apart = self._collapsed(self.k, labels, values)
-        gram, cross = apart.gram.sum(keepdims=True), apart.cross.sum(axis=0, keepdims=True)
-        together = latent.Posterior(1, self.prior_samples, apart.n, gram, cross, apart.squares)
+        apart, together = self._collapsed(self.k, labels, values), self._collapsed(1, 0 * labels, values)
         return powers * (apart.log_marginal - together.log_marginal)
 
     @override
@@ -177,7 +183,7 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
 
     @override
     def add_expected_log_likelihood(self, q: Approximation, out: np.ndarray, latent: Any = None) -> Any:
-        return self._integrate(q.moments, q.clusters.expected)
+        return self._integrate(q.moments, q.density)
 
     @override
     def _find_components(self, columns: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -186,21 +192,21 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
             columns, count
         )
 
-    @property
-    def first_scores(self) -> tuple[np.ndarray, ...]:
-        """The rows; principal components, on the scale at which the loadings match their prior; and the regressors."""
+    @cached_property
+    def first_scores(self) -> np.ndarray:
+        """Principal components, on the scale at which the loadings match their prior."""
         (found, variances), p = self.principal_components(self.dimensions), self.observed.n_features
         scores = np.zeros((len(found), self.dimensions))
         scores[:, : len(variances)] = found * np.sqrt(
             variances / noise_share(variances, p) * self.loading_weight / p
         )
-        return self.observed.block.rows, scores, self.observed.regressors
+        return scores
 
     def _scores(self, membership: np.ndarray, local: Conditional | None, shared: Shared) -> Scores:
         """Take expectations under q(z_i, g_i, f_i), in which the scores depend on the label."""
         regressors = shared.regressors(membership, self.observed.block.rows, self.shared)
         regressors = regressors.followed_by(self.observed.regressors)
-        return local.given(regressors) if local else Scores.known(regressors, self.first_scores[1])
+        return local.given(regressors) if local else Scores.known(regressors, self.first_scores)
 
     def _statistics(self, scores: Scores, cell_sums: Statistics, scale: np.ndarray) -> Statistics:
         return self.observed.normal_design.pooled[0, 0], *cell_sums, *map(self.weighted, scores.sums(scale))
@@ -216,11 +222,12 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
     def update(self, statistics: Statistics, previous: Any = None) -> Approximation:
         if previous and self.weight == 1:
             priors = self.loading_weight, self.prior_samples
-            statistics = rescaling.optimise(statistics, previous.moments, previous.clusters.expected, *priors)
+            statistics = rescaling.optimise(statistics, previous.moments, previous.density, *priors)
         features, clusters = self._features({}, *statistics[:4]), self._clusters(*statistics[4:])
         inclusion, kl_inclusion = self.selection.update(features, previous and previous.inclusion)
-        moments, kl_features = features.expected(inclusion)
-        return Approximation(features, clusters, moments, inclusion, kl_inclusion + kl_features + clusters.kl)
+        (moments, kl_features), (density, kl_clusters) = features.expected(inclusion), clusters.expected()
+        kl = kl_inclusion + kl_features + kl_clusters
+        return Approximation(features, clusters, moments, density, inclusion, kl)
 
     @override
     def sample(self, rng: np.random.Generator, q: Approximation) -> Values:
@@ -233,10 +240,10 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
     def costs(self) -> tuple[float, float]:
         values, size = self.observed.block.values, self.dimensions + 1 + self.observed.regressors.shape[1]
         rows, p = values.shape
-        sweep = 300_000 + self._stored_cells * (0.5 + 0.15 * size) + 30 * size * (rows + p)
+        sweep = 250_000 + self._stored_cells * (0.5 + 0.1 * size) + 20 * size * (rows + p)
         if isinstance(values, np.ndarray) and np.isnan(values.sum()):
-            sweep += size**2 * (0.05 * rows * p + 20 * (rows + p))
-        return sweep, 350_000 + rows * (self.k + 4) * (70 + size**2 / 2)
+            sweep += size**2 * (0.03 * rows * p + 5 * (rows + p))
+        return sweep, 100_000 + rows * (self.k + 4) * (70 + size**2 / 2)
 
     # Results
 
@@ -273,7 +280,7 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
 
     def _new_scores(self, rng: np.random.Generator, variables: Values, labels: np.ndarray) -> np.ndarray:
         """Draw the deviations of new samples' scores from their clusters' means."""
-        root = inverse_roots(np.array(variables["factor_precision"][None]))[0]
+        root = inverse_root(np.array(variables["factor_precision"], order="C"))
         return rng.standard_normal((len(labels), self.dimensions)) @ root
 
     @override

@@ -13,7 +13,7 @@ import numpy as np
 from omixture.families.base import Values
 from omixture.families.links import Standardised
 from omixture.model.component import BlockComponent, Unknown
-from omixture.model.factors import censoring, regression
+from omixture.model.factors import censoring, regression, sliding
 from omixture.model.factors.censoring import Completed
 from omixture.model.factors.regression import Moments, Reading
 from omixture.model.observation.normal_scale import NormalScale
@@ -91,6 +91,20 @@ class RegressedFeatures(BlockComponent):
         squares, *others = regression.sums(design, self.observed.with_regressors(scores), noise, spread)
         return squares + (0 if variances is None else noise @ variances), *others
 
+    def _slid(
+        self, rng: np.random.Generator, values: Values, scores: np.ndarray, cells: Completed | None
+    ) -> Values:
+        """Draw the coefficients again if the block has levels. These `cells` are then out of date."""
+        if cells is None or self.observed.normal is self.family:
+            return values
+        coefficients, fixed = regression.coefficients(values), 1 + self.observed.regressors.shape[1]
+        sigma = np.tile(np.exp(-values["precision"] / 2), (len(coefficients), 1))
+        sigma[0] /= np.sqrt(self.observed.normal.mean_weight)
+        sigma[fixed:] *= values.get("relevant", 1) / math.sqrt(self.loading_weight)
+        regressors = np.insert(self.observed.with_regressors(scores), 0, 1.0, axis=1)
+        sliding.slide(rng, self.observed.intervals, cells.design.values, regressors, coefficients, sigma)
+        return values | regression.by_name(coefficients, fixed)
+
     def residuals(self, values: Values, membership: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' standardised Normal values less their means, NaN where missing, and their variances.
 
@@ -105,7 +119,7 @@ class RegressedFeatures(BlockComponent):
             normal.scale**2 / self._variances(variables, np),
             membership[self.observed.block.rows],
         )
-        moments = Moments(np.log(precision), precision, coefficients * precision[:, None])
+        moments = Moments(np.log(precision), precision, coefficients.T * precision)
         cells = self._values(self._complete(moments, own, np.ones(len(own)))).design.columns(
             np.arange(len(precision))
         )

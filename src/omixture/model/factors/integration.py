@@ -8,7 +8,9 @@ from scipy import sparse
 from omixture.model.factors.latent import COEFFICIENTS, Density
 from omixture.model.factors.regression import Reading
 from omixture.model.sharing import Message, Regressors
-from omixture.numerics.linalg import Covariances, apply, outer_products
+from omixture.numerics import covariances, stacks
+from omixture.numerics.covariances import Covariances
+from omixture.numerics.jit import kernel
 from omixture.numerics.special import LOG_2PI
 
 
@@ -36,42 +38,47 @@ class Scores(NamedTuple):
         return self.values[: self.regressors.count]
 
     def _by_row(self, entries: np.ndarray) -> np.ndarray:
-        return np.bincount(self.regressors.rows, entries, self.regressors.count)
+        count, rows, _ = self.regressors
+        return entries if len(rows) == count else np.bincount(rows, entries, count)
+
+    def _joined(self) -> np.ndarray:
+        return np.concatenate([self.regressors.values, self.values], axis=1)
 
     def distances(self, density: Density) -> np.ndarray:
         """Return each row's E[(f - M't)' precision (f - M't)]."""
-        t, f = self.regressors.values, self.values
-        entries = np.vecdot(f @ density.precision - 2 * t @ density.linear, f) + np.vecdot(
-            t @ density.quadratic, t
-        )
-        return self._by_row(entries) + (self.spread.traces(density.precision) if self.spread else 0)
+        joined = self._joined()
+        total = self._by_row(np.vecdot(joined @ density.form, joined))
+        return total + self.spread.traces(stacks.packed(density.precision)) if self.spread else total
 
     def residuals(self, reading: Reading) -> np.ndarray:
         """Return each row's expected sum of squared residuals, in units of the features' noise."""
-        curvature, f = reading.curvature, self.values
-        entries = np.vecdot(
-            apply(curvature[self.regressors.rows] if len(curvature) != 1 else curvature, f), f
-        )
-        total = reading.squares - 2 * np.vecdot(reading.shift, self.mean) + self._by_row(entries)
-        return total + (self.spread.traces(curvature) if self.spread else 0)
+        (count, rows, _), curvature, f = self.regressors, reading.curvature, self.values
+        products = stacks.times(
+            curvature[:, rows] if len(rows) > curvature.shape[1] > 1 else curvature, f.T
+        ).T
+        products[:count] -= 2 * reading.shift
+        total = reading.squares + self._by_row(np.vecdot(products, f))
+        return total + self.spread.traces(curvature) if self.spread else total
 
     def variance(self, weights: np.ndarray, pooled: bool) -> Any:
         """Return the stack of weight_i Var(f_i), or if `pooled`, a stack holding only their sum."""
         if not self.spread:
             return None
         rows, n = self.regressors.rows[self.regressors.count :], self.regressors.count
-        products = outer_products(self.values[n:], weights[rows], pooled)
+        products = stacks.products(self.values[n:].T, weights[rows], pooled)
         if not pooled:
-            summing = sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (n, len(rows)))
-            size = products.shape[1]
-            products = (summing @ products.reshape(len(rows), size * size)).reshape(n, size, size)
+            products = products @ sparse.csr_array(
+                (np.ones(len(rows)), rows, np.arange(len(rows) + 1)), (len(rows), n)
+            )
         return self.spread.total(weights, pooled) + products
 
     def sums(self, scale: np.ndarray) -> tuple:
-        """Return what `latent.Posterior` needs: the number of rows, and the sums of v t t', v t f' and v f f'."""
-        t, f, weights = self.regressors.values, self.values, scale[self.regressors.rows, None]
-        weighted, spread = weights * t, self.spread.total(scale, pooled=True)[0] if self.spread else 0
-        return float(len(scale)), weighted.T @ t, weighted.T @ f, (weights * f).T @ f + spread
+        """Return what `latent.Posterior` needs: the number of rows, and the sum of v s s', where s = (t, f)."""
+        joined, q = self._joined(), self.values.shape[1]
+        moments = joined.T * scale[self.regressors.rows] @ joined
+        if self.spread:
+            moments[-q:, -q:] += stacks.unpacked(self.spread.total(scale, pooled=True))
+        return float(len(scale)), moments
 
 
 class Conditional(NamedTuple):
@@ -110,17 +117,36 @@ def integrate(
     With S = (u curvature + v precision)^-1 and b = u shift + v linear' t, completing the square gives
     the two constants + log |2 pi S| / 2 + (b' S b - u squares - v t' quadratic t) / 2.
     """
-    (constant, precision, linear, quadratic), pull, squares, products = density.given(covariates)
-    spread, shift = Covariances.inverting(u, reading.curvature, v, precision), u[:, None] * reading.shift
-    centre = own = spread.times(shift)
+    spread = covariances.inverting(u, reading.curvature, v, density.precision)
+    centre = own = spread.times(shift := u[:, None] * reading.shift)
+    (constant, precision, linear, quadratic), squares, products = density, u * reading.squares, 0.0
     if covariates.size:
-        centre = spread.times(shift := shift + v[:, None] * pull)
-    volume, (left, right) = spread.log_determinants + len(precision) * LOG_2PI, Message.pairs(k, len(linear))
-    squares = u * reading.squares + v * squares - np.vecdot(centre, shift)
-    base = base + constant + reading.constant + (volume - squares) / 2
-    curvatures = quadratic[left, right] - v[:, None] * spread.forms(linear[left], linear[right])
-    message = Message.of(rows, k, base, v[:, None] * (centre @ linear.T - products), v[:, None] * curvatures)
+        (*_, linear, quadratic), pull, more, products = density.given(covariates)
+        centre, squares = spread.times(shift := shift + v[:, None] * pull), squares + v * more
+    base = base + reading.constant + (spread.log_determinants - squares + np.vecdot(centre, shift)) / 2
+    base += constant + len(precision) * LOG_2PI / 2
+    left, right = Message.pairs(k, len(linear))
+    slopes, forms = centre @ linear.T - products, spread.forms(linear[left], linear[right])
+    message = Message(rows, *_message(k, base, v, slopes, quadratic[left, right], forms))
     return Conditional(message, own, spread, density.linear, v)
+
+
+@kernel
+def _message(k: int, base: Any, v: Any, slopes: Any, quadratic: Any, forms: Any) -> tuple:
+    """Write base + v slopes . t - t' H t / 2 as a `Message`, where H = v (quadratic - v forms) at its `pairs`."""
+    n, size = len(slopes), slopes.shape[1] - k
+    level, slope, curvature = np.empty((n, k)), np.empty((n, k, size)), np.empty((n, size, size))
+    for i in range(n):
+        for c in range(k):
+            level[i, c] = base[i] + v[i] * (slopes[i, c] - (quadratic[c] - v[i] * forms[i, c]) / 2)
+        for c in range(k + size):
+            for a in range(size):
+                mixed = v[i] * (quadratic[k + c * size + a] - v[i] * forms[i, k + c * size + a])
+                if c < k:
+                    slope[i, c, a] = v[i] * slopes[i, k + a] - mixed
+                else:
+                    curvature[i, c - k, a] = mixed
+    return level, slope, curvature
 
 
 def symbolic_density(coefficients: Any, precision: Any, q: int, weight: float) -> Density:

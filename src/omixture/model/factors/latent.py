@@ -18,16 +18,16 @@ strong directions, which keeps a small study from finding them in its weakest on
 
 import math
 from collections.abc import Container
-from functools import cache, cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from omixture.data.designs.term import Term
 from omixture.families.base import Declare, Values
-from omixture.numerics.jit import inline, kernel
-from omixture.numerics.linalg import inverse_roots
-from omixture.numerics.special import LOG_2, LOG_2PI, log_gamma, psi
+from omixture.numerics.jit import boxed, inline, kernel
+from omixture.numerics.linalg import inverse_root, inverse_upper
+from omixture.numerics.special import LOG_2, LOG_2PI, digamma, gammaln
 
 #: How many samples the prior of a cluster's mean is worth.
 MEAN_WEIGHT = 0.1
@@ -53,6 +53,15 @@ class Density(NamedTuple):
         constant, precision, linear, quadratic = (weight * part for part in self)
         return Density(constant - rest * q * LOG_2PI / 2, precision + rest * np.eye(q), linear, quadratic)
 
+    @property
+    def form(self) -> np.ndarray:
+        """The matrix of the whole distance, as a quadratic form in (t, f)."""
+        size = len(self.quadratic)
+        form = np.empty((size + len(self.precision),) * 2)
+        form[:size, :size] = self.quadratic
+        place(form, -self.linear, np.ascontiguousarray(self.precision))
+        return form
+
     def given(self, covariates: Any) -> tuple["Density", Any, Any, Any]:
         """Fix the last regressors, w. Return the density's terms in the rest, and by row its three terms in w.
 
@@ -67,62 +76,103 @@ class Density(NamedTuple):
 
 def density(values: Values) -> Density:
     """Return the scores' density at drawn values."""
-    coefficients = np.vstack([values[name] for name in COEFFICIENTS if name in values])
-    precision = values["factor_precision"]
+    coefficients = np.concatenate([values[name] for name in COEFFICIENTS if name in values])
+    precision = np.array(values["factor_precision"], order="C")
     linear = coefficients @ precision
-    constant = (np.linalg.slogdet(precision)[1] - len(precision) * LOG_2PI) / 2
+    constant = -np.log(inverse_root(precision).diagonal()).sum() - len(precision) * LOG_2PI / 2
     return Density(constant, precision, linear, linear @ coefficients.T)
 
 
-def draw_bartlett(rng: np.random.Generator, degrees: float, q: int) -> np.ndarray:
+@kernel
+def draw_bartlett(box: Any, degrees: float, q: int) -> np.ndarray:
     """Draw a lower triangular A such that A A' ~ Wishart(degrees, I)."""
-    bartlett = rng.standard_normal((q, q)) * _lower(q)
-    np.fill_diagonal(bartlett, np.sqrt(rng.chisquare(degrees - np.arange(q))))
+    rng, bartlett = box[0], np.zeros((q, q))
+    for a in range(q):
+        bartlett[a, a] = np.sqrt(2 * rng.standard_gamma((degrees - a) / 2))
+        for b in range(a):
+            bartlett[a, b] = rng.standard_normal()
     return bartlett
 
 
-@cache
-def _lower(q: int) -> np.ndarray:
-    return np.tri(q, dtype=bool)
+class Prior(NamedTuple):
+    """The prior and the number of rows, as they act on the sum of v s s', where s = (t, f)."""
+
+    #: What is added to that sum's diagonal: K, the coefficients' prior weights, and then 1 + m.
+    weights: Any
+    #: The power of each diagonal entry of the inverse root: q for a regressor, and q + 2 + m + n for a score.
+    powers: Any
+    q: Any
+    n: Any
+    #: The parts of `Density.constant` and of the log marginal that the sum does not change.
+    constant: Any
+    log_marginal: Any
+
+    def padded(self, place: int, count: int) -> "Prior":
+        """Insert regressors whose coefficients are held at zero."""
+        weights, powers = (
+            np.insert(a, [place] * count, fill) for a, fill in ((self.weights, 1e100), (self.powers, 0))
+        )
+        return self._replace(weights=weights, powers=powers)
+
+
+@lru_cache(maxsize=256)
+def prior(k: int, others: int, q: int, m: float, n: float) -> Prior:
+    """Describe a regression of q scores on k clusters and some other regressors."""
+    degrees, counts = q + EXTRA_DEGREES + m + n, (k, others, q)
+    halves = (degrees - np.arange(q)) / 2
+    constant = (q * (LOG_2 - LOG_2PI) + digamma(halves).sum()) / 2
+    log_marginal = (
+        q * (k * math.log(MEAN_WEIGHT) - n * math.log(math.pi) + (degrees - n) * math.log(1 + m)) / 2
+    )
+    log_marginal += np.sum(gammaln(halves) - gammaln(halves - n / 2))
+    weights, powers = np.repeat([MEAN_WEIGHT, 1, 1 + m], counts), np.repeat([q, q, float(degrees)], counts)
+    return Prior(weights, powers, q, float(n), constant, log_marginal)
 
 
 class Posterior:
-    """The matrix Normal-Wishart conditional, given the number of rows and the sums of v t t', v t f' and v f f'.
+    """The matrix Normal-Wishart conditional, given the number of rows and the sum of v s s', where s = (t, f).
 
     With K the diagonal of the coefficients' prior weights::
 
         weights = K + sum v t t'        means   = weights^-1 sum v t f'
         degrees = q + 2 + m + n         scatter = (1 + m) I + sum v f f' - means' weights means
+
+    The inverse roots of the weights and of the scatter are the two diagonal blocks of what `solve` returns.
     """
 
-    def __init__(
-        self, k: int, m: float, n: Any, gram: np.ndarray, cross: np.ndarray, squares: np.ndarray
-    ) -> None:
-        self.k, self.n, self.gram, self.cross, self.squares, self.q = k, n, gram, cross, squares, len(squares)
-        self.degrees = self.q + EXTRA_DEGREES + m + n
-        self.mean_root, self.means, self.root, self.log_marginal = _solve(
-            k, m, n, self.degrees, gram, cross, squares
-        )
+    def __init__(self, k: int, q: int, m: float, n: Any, moments: np.ndarray) -> None:
+        self.k, self.q, self.moments, size = k, q, moments, len(moments) - q
+        self.prior = prior(k, size - k, q, m, float(n))
+        self.degrees, self.whole = self.prior.powers[-1], solve(self.prior.weights, moments)
+        self.mean_root, self.root = self.whole[:size, :size], self.whole[size:, size:]
 
-    @cached_property
-    def expected(self) -> Density:
-        """E log p(f | t, v)."""
-        return Density(*_expected(self.degrees, self.mean_root, self.means, self.root))
+    @property
+    def means(self) -> np.ndarray:
+        """The coefficients' mean."""
+        return self.mean_root.T @ (self.mean_root @ self.moments[: -self.q, -self.q :])
 
-    @cached_property
-    def kl(self) -> float:
-        """The divergence from the prior: the expected log-likelihood less the log marginal."""
-        constant, precision, linear, quadratic = self.expected
-        distance = (
-            np.vdot(self.squares, precision) - 2 * np.vdot(self.cross, linear) + np.vdot(self.gram, quadratic)
-        )
-        return self.n * constant - distance / 2 - self.log_marginal
+    @property
+    def log_marginal(self) -> float:
+        """Return log p(f | t, v)."""
+        return self.prior.log_marginal + self.prior.powers @ np.log(self.whole.diagonal())
+
+    def expected(self) -> tuple[Density, float]:
+        """Return E log p(f | t, v), and the divergence from the prior."""
+        form, size = np.empty(self.whole.shape), len(self.mean_root)
+        constant, kl = expected(self.prior, self.whole, form)
+        return Density(
+            constant, form[size:, size:].copy(), -form[:size, size:], form[:size, :size].copy()
+        ), kl
 
     def draw(self, rng: np.random.Generator, shared: int = 0) -> Values:
         """Draw the precision by Bartlett's decomposition, then the coefficients."""
-        half = self.root.T @ draw_bartlett(rng, self.degrees, self.q)
-        noise = np.linalg.solve(half.T, rng.standard_normal(self.means.shape).T).T
-        parts = np.split(self.means + self.mean_root.T @ noise, [self.k, self.k + shared])
+        # With its rows and columns reversed, Bartlett's factor is upper triangular, and so is the product.
+        half, means = self.root.T @ draw_bartlett(boxed(rng), self.degrees, self.q)[::-1, ::-1], self.means
+        drawn, end = (
+            means + self.mean_root.T @ rng.standard_normal(means.shape) @ inverse_upper(half),
+            self.k + shared,
+        )
+        parts = drawn[: self.k], drawn[self.k : end], drawn[end:]
         values = {name: part for name, part in zip(COEFFICIENTS, parts, strict=True) if len(part)}
         return values | {"factor_precision": half @ half.T}
 
@@ -131,41 +181,46 @@ class Posterior:
 
         The regressors must be the clusters' indicators alone.
         """
-        totals = np.stack(
-            [np.broadcast_to(self.gram.diagonal()[:, None], self.cross.shape), self.cross], axis=1
-        )
+        totals = np.empty((self.k, 2, self.q))
+        totals[:, 0], totals[:, 1] = self.moments.diagonal()[: self.k, None], self.moments[: self.k, self.k :]
         inverse, log_det = (self.root.T @ self.root).ravel(), -2 * np.log(self.root.diagonal()).sum()
         return totals, np.concatenate([[self.degrees, log_det], inverse, np.zeros(2 * self.q)])
 
 
 @kernel
-def _solve(
-    k: int, m: float, n: float, degrees: float, gram: np.ndarray, cross: np.ndarray, squares: np.ndarray
-) -> Any:
-    """Return the inverse root of the weights, the means, the inverse root of the scatter, and log p(f | t, v)."""
-    q, weights = len(squares), gram + np.eye(len(gram))
-    for c in range(k):
-        weights[c, c] += MEAN_WEIGHT - 1
-    mean_root = inverse_roots(weights.reshape(1, *weights.shape))[0]
-    effects = mean_root @ cross
-    root = inverse_roots(((1 + m) * np.eye(q) + squares - effects.T @ effects).reshape(1, q, q))[0]
-    total = q * (k * math.log(MEAN_WEIGHT) - n * math.log(math.pi) + (degrees - n) * math.log(1 + m)) / 2
-    for c in range(len(weights)):
-        total += q * math.log(mean_root[c, c])
-    for a in range(q):
-        total += (
-            log_gamma((degrees - a) / 2) - log_gamma((degrees - n - a) / 2) + degrees * math.log(root[a, a])
-        )
-    return mean_root, mean_root.T @ effects, root, total
+def place(moments: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> None:
+    """Fill in the last rows and columns of a symmetric matrix."""
+    size = len(cross)
+    for a in range(len(squares)):
+        for b in range(size + len(squares)):
+            moments[size + a, b] = moments[b, size + a] = cross[b, a] if b < size else squares[a, b - size]
 
 
 @kernel
-def _expected(degrees: float, mean_root: np.ndarray, means: np.ndarray, root: np.ndarray) -> tuple:
-    q, precision = len(root), degrees * (root.T @ root)
-    linear, constant = means @ precision, q * (LOG_2 - LOG_2PI) / 2
-    for a in range(q):
-        constant += psi((degrees - a) / 2) / 2 + math.log(root[a, a])
-    return constant, precision, linear, linear @ means.T + q * (mean_root.T @ mean_root)
+def solve(weights: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Return the inverse root of the sum of v s s' and the prior's weights. Its last rows whiten the residuals."""
+    total = moments.copy()
+    for a in range(len(weights)):
+        total[a, a] += weights[a]
+    return inverse_root(total)
+
+
+@kernel
+def expected(prior: Prior, root: np.ndarray, form: np.ndarray) -> tuple[float, float]:
+    """Fill in the form with which E log p(f | t, v) = constant + q log(v) / 2 - v s' form s / 2.
+
+    Return the constant, and the divergence from the prior: the expected log-likelihood less the log marginal.
+    """
+    scaled, constant, kl = root.copy(), prior.constant, -prior.log_marginal
+    for a in range(len(root)):
+        for b in range(a + 1):
+            scaled[a, b] *= prior.powers[a]
+    np.dot(root.T, scaled, form)
+    for a in range(len(root)):
+        log_root = math.log(root[a, a])
+        constant += log_root if a >= len(root) - prior.q else 0.0
+        kl += (prior.weights[a] * form[a, a] - prior.powers[a]) / 2 - prior.powers[a] * log_root
+    return constant, kl + prior.n * constant
 
 
 @inline

@@ -10,6 +10,8 @@ The offset and precision have the `Normal` family's prior. Any covariates are in
 samples differ in their noise.
 The loadings' weight sets the scores' scale: if it is the number of features, the block measures each
 score to within about one unit.
+
+Coefficients are held with a column for each feature, and matrices as `numerics/stacks.py` holds them.
 """
 
 from typing import Any, NamedTuple
@@ -17,8 +19,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omixture.families.base import Family, Values
-from omixture.numerics.linalg import apply, inverse_roots, log_diagonals, masked_sums, outer_products
-from omixture.numerics.special import LOG_2PI, digamma, gammaln
+from omixture.numerics import stacks
+from omixture.numerics.jit import boxed, kernel
+from omixture.numerics.random import draw_log_gammas, standard_normals
+from omixture.numerics.special import LOG_2PI, exp, log, log_rising, psi
+
+
+class Spread(NamedTuple):
+    """The coefficients' uncertainty, times the precision: root' diag(shares) root + deviations deviations'."""
+
+    root: stacks.Roots
+    shares: np.ndarray
+    deviations: np.ndarray
 
 
 class Moments(NamedTuple):
@@ -29,39 +41,59 @@ class Moments(NamedTuple):
         (log(u) + log_precision_j - log(2 pi)) / 2 - u (precision_j y^2 - 2 y linear_j . w + w' second_j w) / 2
         second_j = linear_j linear_j' / precision_j + spread_j
 
-    The spread is the coefficients' uncertainty, and is absent at a draw. It is a sum of
-    `shares` x `covariances`, whose features may share a matrix, and of an outer product of `deviations`.
+    A draw has no spread.
     """
 
     log_precision: np.ndarray
     precision: np.ndarray
     linear: np.ndarray
-    shares: Any = ()
-    covariances: Any = ()
-    deviations: np.ndarray | None = None
+    spread: Spread | None = None
+    #: The result of `second`, if it is known.
+    known: np.ndarray | None = None
 
     def second(self, pooled: bool) -> np.ndarray:
         """Return each feature's E[precision * coefficients coefficients'], or if `pooled`, their sum."""
-        second = outer_products(self.linear, 1 / self.precision, pooled)
-        if self.deviations is not None:
-            second += outer_products(self.deviations, np.ones(len(self.linear)), pooled)
-        for share, covariance in zip(self.shares, self.covariances, strict=True):
-            share, size = (
-                share.sum(keepdims=True) if pooled and len(covariance) == 1 else share,
-                covariance.shape[1],
-            )
-            spread = share[:, None, None] * covariance
-            second[:, :size, :size] += spread.sum(axis=0) if pooled else spread
+        if self.known is not None and (pooled or self.known.shape[1] > 1):
+            return self.known.sum(axis=1, keepdims=True) if pooled else self.known
+        second = stacks.products(self.linear, 1 / self.precision, pooled)
+        if self.spread:
+            second += stacks.products(self.spread.deviations, np.ones(len(self.precision)), pooled)
+            second += self.spread.root.squared(self.spread.shares, pooled)
         return second
+
+
+def coefficients(values: Values) -> np.ndarray:
+    """Gather drawn values' offsets, slopes and loadings."""
+    parts = [values["offset"][None], *(values[name].T for name in ("slopes", "loadings") if name in values)]
+    return np.concatenate(parts, out=np.empty((sum(map(len, parts)), len(values["offset"]))))
+
+
+def by_name(gathered: np.ndarray, fixed: int) -> Values:
+    """Undo `coefficients`, of which the first few are the offsets and slopes."""
+    values = {"offset": gathered[0], "loadings": gathered[fixed:].T}
+    return values | {"slopes": gathered[1:fixed].T} if fixed > 1 else values
 
 
 def moments(values: Values) -> Moments:
     """Return the moments of drawn values."""
-    precision, coefficients = (
-        np.exp(values["precision"]),
-        np.column_stack([values[name] for name in ("offset", "slopes", "loadings") if name in values]),
+    precision, linear = np.exp(values["precision"]), coefficients(values)
+    linear *= precision
+    return Moments(values["precision"], precision, linear)
+
+
+def precisions_prior(family: Family, loading_weight: float, values: Values) -> tuple[float, float]:
+    """Return the total shape of the precisions' priors given the coefficients in use, and of precision * rate."""
+    (mean_0, weight_0, shape_0, rate_0), loadings = family.prior, values["loadings"]
+    squares = weight_0 * (values["offset"] - mean_0) ** 2 + loading_weight * np.einsum(
+        "ja,ja->j", loadings, loadings
     )
-    return Moments(values["precision"], precision, coefficients * precision[:, None])
+    count = len(squares) + loadings.shape[1] * np.count_nonzero(values.get("relevant", rate_0))
+    if "slopes" in values:
+        squares, count = (
+            squares + np.vecdot(values["slopes"], values["slopes"]),
+            count + values["slopes"].size,
+        )
+    return shape_0.sum() + count / 2, np.exp(values["precision"]) @ (rate_0 + squares / 2)
 
 
 class Reading(NamedTuple):
@@ -72,7 +104,7 @@ class Reading(NamedTuple):
         log p(y_i | f, u) = constant_i + count_i log(u) / 2 - u (squares_i - 2 shift_i . f + f' curvature_i f) / 2
     """
 
-    count: np.ndarray  # type: ignore[assignment]
+    count: Any  # type: ignore[assignment]
     constant: np.ndarray
     squares: np.ndarray
     shift: np.ndarray
@@ -81,17 +113,24 @@ class Reading(NamedTuple):
 
 def read(design: Any, moments: Moments, covariates: np.ndarray) -> Reading:
     """Sum the cells' log densities by row. Complete rows share one curvature."""
-    (n, p), second = design.values.shape, moments.second(pooled=design.complete)
-    per_cell = np.column_stack([np.ones(p), (moments.log_precision - LOG_2PI) / 2])
-    count, constant = (np.tile(per_cell.sum(axis=0), (n, 1)) if design.complete else design.mask @ per_cell).T
-    second = second if design.complete else masked_sums(design.mask, second)
-    first, squares = design.project(moments.linear), np.zeros((design.rows.max(initial=0) + 1, 1))
-    natural = np.array([[np.zeros(p), np.zeros(p), moments.precision]])
-    known = np.insert(covariates, 0, 1.0, axis=1)
-    size, products = known.shape[1], apply(second[:, :, : known.shape[1]], known)
-    design.add_log_likelihood(natural, np.vecdot(products[:, :size] - 2 * first[:, :size], known), squares)
-    shift = first[:, size:] - products[:, size:]
-    return Reading(count, constant + design.log_base, squares[design.rows, 0], shift, second[:, size:, size:])
+    second, first = moments.second(pooled=design.complete), design.project(moments.linear.T)
+    (n, size), fixed = first.shape, 1 + covariates.shape[1]
+    if design.complete:
+        count, log_precision = float(len(moments.precision)), moments.log_precision.sum()
+    else:
+        count, log_precision, second = (
+            design.counts,
+            design.mask @ moments.log_precision,
+            second @ design.mask.T,
+        )
+    known = np.zeros((size, n))
+    known[0], known[1:fixed] = 1, covariates.T
+    products = stacks.times(second, known).T
+    squares = design.row_squares(moments.precision)
+    squares += np.vecdot(products[:, :fixed] - 2 * first[:, :fixed], known[:fixed].T)
+    constant = design.log_base + (log_precision - count * LOG_2PI) / 2
+    shift = first[:, fixed:] - products[:, fixed:]
+    return Reading(count, constant, squares, shift, second[stacks.corner(size, size - fixed)])
 
 
 def sums(design: Any, scores: np.ndarray, noise: np.ndarray | None = None, spread: Any = None) -> tuple:
@@ -99,16 +138,14 @@ def sums(design: Any, scores: np.ndarray, noise: np.ndarray | None = None, sprea
 
     `scores` holds (c, f), and `spread` is u Var(f).
     """
-    regressors = np.column_stack([np.ones(len(scores)), scores])
-    if noise is None:
-        totals, noise = design.pooled, regressors[:, 0]
-    else:
-        totals = design.totals(np.bincount(design.rows, noise, 1)[:, None].astype(float))
-    gram = outer_products(regressors, noise, pooled=design.complete)
+    regressors = np.ones((1 + scores.shape[1], len(scores)))
+    regressors[1:] = scores.T
+    squares = design.pooled[0, 2] if noise is None else design.column_squares(noise)
+    noise = regressors[0] if noise is None else noise
+    gram = stacks.products(regressors, noise, pooled=design.complete)
     if spread is not None:
-        gram[:, -spread.shape[1] :, -spread.shape[1] :] += spread
-    gram = gram if design.complete else masked_sums(design.mask.T, gram)
-    return totals[0, 2], design.cross(regressors * noise[:, None]), gram
+        gram[stacks.corner(len(regressors), len(stacks.layout_of(spread).places))] += spread
+    return squares, design.cross(regressors * noise), gram if design.complete else gram @ design.mask
 
 
 class Posterior:
@@ -124,62 +161,120 @@ class Posterior:
     """
 
     def __init__(self, family: Family, loading_weight: float, covariates: int, *sums: np.ndarray) -> None:
-        self.prior, self.loading_weight, (counts, squares, cross, gram) = family.prior, loading_weight, sums
-        mean_0, weight_0, shape_0, rate_0 = self.prior
-        self.p, size = cross.shape
-        self.fixed = fixed = 1 + covariates
+        self.prior, self.loading_weight, self.sums, self.fixed = (
+            family.prior,
+            loading_weight,
+            sums,
+            1 + covariates,
+        )
+        (mean_0, weight_0, *_), (counts, squares, cross, gram) = self.prior, sums
         # Features that have the same prior and no missing cells share one matrix.
-        offset_weight = weight_0 if np.ptp(weight_0) else weight_0[:1]
-        others = np.tile([1.0] * covariates + [loading_weight] * (size - fixed), (len(offset_weight), 1))
-        self.prior_weights = np.column_stack([offset_weight, others])
-        self.root = inverse_roots(gram + self.prior_weights[:, None] * np.eye(size))
-        target = cross.copy()
-        target[:, 0] += weight_0 * mean_0
-        self.effects = apply(self.root, target)
-        self.shape = shape_0 + counts / 2
-        known, explained = (np.vecdot(own, own) for own in np.split(self.effects, [fixed], axis=1))
-        residual = squares + weight_0 * mean_0**2 - known
-        self.rate_without = rate_0 + np.abs(residual) / 2
-        self.rate = rate_0 + np.abs(residual - explained) / 2
-        occam = log_diagonals(self.root)[:, fixed:].sum(axis=1) + (size - fixed) * np.log(loading_weight) / 2
-        self.log_bayes = occam + self.shape * np.log(self.rate_without / self.rate)
+        total = gram + (0 * weight_0 if (weight_0 != weight_0[0]).any() else 0)
+        diagonal, weights = (
+            stacks.layout(len(cross)).places.diagonal(),
+            np.full((len(cross), 1), loading_weight),
+        )
+        weights[: self.fixed] = 1
+        total[0] += weight_0[: total.shape[1]]
+        total[diagonal[1:]] += weights[1:]
+        self.root, target = stacks.Roots.inverting(total), cross.copy()
+        target[0] += weight_0 * mean_0
+        self.effects, self.volumes = self.root.times(target), self.root.log_diagonals + np.log(weights) / 2
+        self.shape, self.rate, self.rate_without, gain = _rates(
+            self.prior, counts, squares, self.effects, self.fixed
+        )
+        self.log_bayes = gain + self.volumes[self.fixed :].sum(axis=0)
 
     def draw(self, rng: np.random.Generator, relevant: np.ndarray | None = None) -> Values:
         """Draw the precisions, then the coefficients. Loadings that are left out come from the prior."""
-        left_out = np.zeros(self.p, bool) if relevant is None else relevant == 0
-        gamma = np.maximum(rng.standard_gamma(self.shape), 1e-250)
-        precision = gamma / np.where(left_out, self.rate_without, self.rate)
-        noise = rng.standard_normal(self.effects.shape) / np.sqrt(precision)[:, None]
-        effects = self.effects + noise
-        effects[left_out, self.fixed :] = 0
-        coefficients = apply(self.root.mT, effects)
-        coefficients[left_out, self.fixed :] = noise[left_out, self.fixed :] / np.sqrt(self.loading_weight)
-        offset, slopes, loadings = map(np.ascontiguousarray, np.split(coefficients, [1, self.fixed], axis=1))
-        values = {"offset": offset[:, 0], "loadings": loadings, "precision": np.log(precision)}
-        return values | {"slopes": slopes} if slopes.size else values
-
-    def _part(self, size: int, rate: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For the first `size` coefficients, return their mean and scaled covariance, and KL(q || prior)."""
-        mean_0, _, shape_0, rate_0 = self.prior
-        root, weights, shape = self.root[:, :size, :size], self.prior_weights[:, :size], self.shape
-        means, covariance = np.zeros_like(self.effects), root.mT @ root
-        means[:, :size] = apply(root.mT, self.effects[:, :size])
-        distance = (weights * (means[:, :size] - mean_0[:, None] * np.eye(size)[0]) ** 2).sum(axis=1)
-        volume = weights * covariance.diagonal(0, 1, 2) - 1 - np.log(weights) - 2 * log_diagonals(root)
-        gamma = (shape - shape_0) * digamma(shape) - gammaln(shape) + gammaln(shape_0)
-        gamma += shape_0 * np.log(rate / rate_0) + shape * (rate_0 / rate - 1)
-        return means, covariance, gamma + (volume.sum(axis=1) + shape / rate * distance) / 2
+        used = np.ones(len(self.shape), bool) if relevant is None else relevant != 0
+        rate = np.where(used, self.rate, self.rate_without)
+        log_precision, effects, unused = _draw(boxed(rng), self.shape, rate, self.effects, used, self.fixed)
+        drawn = self.root.times(effects, transposed=True)
+        drawn[self.fixed :] += unused * self.loading_weight**-0.5
+        return by_name(drawn, self.fixed) | {"precision": log_precision}
 
     def expected(self, inclusion: np.ndarray | None = None) -> tuple[Moments, float]:
-        """Return the moments, mixing the two models by `inclusion`, and the divergence from the prior."""
-        inclusion = np.ones(self.p) if inclusion is None else inclusion
-        shares, rates = np.array([inclusion, 1 - inclusion]), np.array([self.rate, self.rate_without])
-        means, covariances, kl = zip(
-            *map(self._part, (self.effects.shape[1], self.fixed), rates), strict=True
+        """Return the moments, mixing the two models by `inclusion`, and the divergence from the prior.
+
+        Since q = prior * likelihood / marginal, that is the expected log-likelihood less the log marginal.
+        """
+        (counts, squares, cross, gram), shares = self.sums, np.ones(self.effects.shape)
+        inclusion = shares[0] if inclusion is None else inclusion
+        shares[self.fixed :], rates = inclusion, (self.shape, self.rate, self.rate_without)
+        log_precision, precision, linear, deviations = _mixed(*rates, inclusion, self.effects, self.fixed)
+        spread = Spread(self.root, shares, self.root.times(deviations, transposed=True))
+        found = Moments(log_precision, precision, self.root.times(linear, transposed=True), spread)
+        found = found._replace(known=found.second(pooled=gram.shape[1] == 1))
+        distance = (
+            precision @ squares - 2 * np.vdot(found.linear, cross) + stacks.traces(gram, found.known).sum()
         )
-        own, without = shares * self.shape / rates
-        linear = own[:, None] * means[0] + without[:, None] * means[1]
-        deviations = np.sqrt(own * without / (own + without))[:, None] * (means[0] - means[1])
-        log_precision = digamma(self.shape) - (shares * np.log(rates)).sum(axis=0)
-        expected = Moments(log_precision, own + without, linear, shares, covariances, deviations)
-        return expected, float(np.sum(shares * kl))
+        log_marginal = _log_marginal(self.prior, self.shape, self.rate_without) + inclusion @ self.log_bayes
+        log_marginal += np.sum(self.volumes[: self.fixed] + np.zeros(len(counts)))
+        return found, float((counts @ log_precision - distance) / 2 - log_marginal)
+
+
+@kernel
+def _rates(
+    prior: np.ndarray, counts: np.ndarray, squares: np.ndarray, effects: np.ndarray, fixed: int
+) -> tuple:
+    """Return the shape, the rates with and without the loadings, and what those add to the log marginal's last term."""
+    p = len(counts)
+    shape, rate, without, gain = np.zeros(p), np.zeros(p), np.zeros(p), np.zeros(p)
+    for a in range(len(effects)):
+        stacks.add_product(without if a < fixed else rate, effects[a], effects[a], 1.0)
+    for j in range(p):
+        residual = squares[j] + prior[1, j] * prior[0, j] ** 2 - without[j]
+        shape[j], without[j] = prior[2, j] + counts[j] / 2, prior[3, j] + abs(residual) / 2
+        rate[j] = prior[3, j] + abs(residual - rate[j]) / 2
+    for j in range(p):
+        gain[j] = shape[j] * log(without[j] / rate[j])
+    return shape, rate, without, gain
+
+
+@kernel
+def _log_marginal(prior: np.ndarray, shape: np.ndarray, rate: np.ndarray) -> float:
+    """Add up the features' log marginals, but for the powers of 2 pi and the root's volume."""
+    total = 0.0
+    for j in range(len(shape)):
+        total += log(prior[1, j]) / 2 + log_rising(prior[2, j], shape[j] - prior[2, j])
+        total += prior[2, j] * log(prior[3, j]) - shape[j] * log(rate[j])
+    return total
+
+
+@kernel
+def _draw(
+    box: Any, shape: np.ndarray, rate: np.ndarray, effects: np.ndarray, used: np.ndarray, fixed: int
+) -> tuple:
+    """Return the log precisions, the effects with their noise, and the noise of the loadings that are not `used`."""
+    size, p = effects.shape
+    precision, sigma, unused = draw_log_gammas(box, shape), np.empty(p), np.empty((size - fixed, p))
+    for j in range(p):
+        precision[j] = max(precision[j], -575.0) - log(rate[j])
+    for j in range(p):
+        sigma[j] = exp(-precision[j] / 2)
+    noisy = standard_normals(box, size, p)
+    for a in range(size):
+        for j in range(p):
+            noise, own = noisy[a, j] * sigma[j], used[j] | (a < fixed)
+            noisy[a, j] = effects[a, j] + noise if own else 0.0
+            if a >= fixed:
+                unused[a - fixed, j] = 0.0 if own else noise
+    return precision, noisy, unused
+
+
+@kernel
+def _mixed(shape: Any, rate: Any, without: Any, inclusion: Any, effects: Any, fixed: int) -> tuple:
+    """Return E log precision and E precision, and the effects of E[precision * coefficients] and of the deviations."""
+    size, p = effects.shape
+    log_precision, precision, own, apart = np.empty(p), np.empty(p), np.empty(p), np.empty(p)
+    linear, deviations = np.zeros((size, p)), np.zeros((size, p))
+    for j in range(p):
+        log_precision[j] = psi(shape[j]) - inclusion[j] * log(rate[j]) - (1 - inclusion[j]) * log(without[j])
+    for j in range(p):
+        own[j], other = inclusion[j] * shape[j] / rate[j], (1 - inclusion[j]) * shape[j] / without[j]
+        precision[j], apart[j] = own[j] + other, np.sqrt(own[j] * other / (own[j] + other))
+    for a in range(size):
+        stacks.add_product(linear[a], precision if a < fixed else own, effects[a], 1.0)
+        stacks.add_product(deviations[a], apart, effects[a], 1.0 * (a >= fixed))
+    return log_precision, precision, linear, deviations

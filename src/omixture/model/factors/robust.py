@@ -11,6 +11,7 @@ import numpy as np
 
 from omixture.families.base import Values
 from omixture.families.links import Link, Log
+from omixture.io.tables import is_lazy
 from omixture.model.component import Local, Statistics, Unknown
 from omixture.model.factors import censoring, integration, latent, regression, tails
 from omixture.model.factors.censoring import Completed
@@ -22,6 +23,10 @@ from omixture.model.sharing import Message, Shared
 
 if TYPE_CHECKING:
     from omixture.model.scope import Scope
+
+
+#: The nanoseconds, by `costs`, that repeated draws of one block may add up to.
+REPEATING = 5e6
 
 
 class Latent(NamedTuple):
@@ -127,7 +132,33 @@ class RobustFactors(Factors, Local):
 
     @override
     def draw(self, rng: np.random.Generator, labels: np.ndarray, values: Values) -> Values:
-        return self._with_latent(rng, labels, super().draw(rng, labels, values))
+        for repeat in range(self.repeats):
+            values = self.settle(rng, labels, values, values.get("shared")) if repeat else values
+            values = self._with_latent(
+                rng, labels, self._with_common_noise(rng, super().draw(rng, labels, values))
+            )
+        return values
+
+    def _with_common_noise(self, rng: np.random.Generator, values: Values) -> Values:
+        """Move the samples' noise scales against the features' precisions."""
+        if "noise_scale" not in values:
+            return values
+        prior = regression.precisions_prior(self.observed.normal.given(values), self.loading_weight, values)
+        shift = math.log(tails.common_factor(rng, self.degrees, np.exp(values["noise_scale"]), *prior))
+        moved = {"noise_scale": values["noise_scale"] + shift, "precision": values["precision"] - shift}
+        if self.select:  # The loadings that are left out keep their size relative to the noise.
+            moved["loadings_own"] = (
+                values["loadings_own"] * np.where(values["relevant"], 1, math.exp(shift / 2))[:, None]
+            )
+        return values | moved
+
+    @cached_property
+    def repeats(self) -> int:
+        """How often a sweep draws the block. Levels move as slowly as they say little about the values behind them."""
+        if self.observed.normal is self.family or (affordable := REPEATING // self._cost) < 2:
+            return 1
+        counts, _, squares = self.observed.normal_design.pooled[0].sum(axis=1)
+        return max(int(min(counts / max(squares, 1e-300), affordable)), 1)
 
     @override
     def _conditional(self, values: Any) -> Conditional:
@@ -136,6 +167,10 @@ class RobustFactors(Factors, Local):
     @override
     def _score_scales(self, values: Any) -> np.ndarray:
         return values["integrated"].latent.spread.values
+
+    @override
+    def _cells(self, values: Any) -> Completed | None:
+        return values["integrated"].latent.completed
 
     @override
     def _cell_sums(self, values: Any) -> Statistics:
@@ -147,9 +182,7 @@ class RobustFactors(Factors, Local):
         return values["integrated"].message if "integrated" in values else None
 
     @override
-    def settle(
-        self, rng: np.random.Generator, labels: np.ndarray, values: Values, shared: np.ndarray
-    ) -> Values:
+    def settle(self, rng: np.random.Generator, labels: np.ndarray, values: Values, shared: Any) -> Values:
         values = values | {"shared": shared} if self.shared else values
         return values | {"scores": self._conditional(values).draw(rng, self._regressors(labels, values))}
 
@@ -175,8 +208,8 @@ class RobustFactors(Factors, Local):
     def _first_latent(self) -> Latent:
         """Start both scales at one, and each censored cell at its mean under a standard normal."""
         (n, p), design = self.observed.block.values.shape, self.observed.normal_design
-        count, q = np.full(n, float(p)) if design.complete else design.mask.sum(axis=1), self.dimensions
-        standard = Moments(np.zeros(p), np.ones(p), np.zeros((p, 1 + self.observed.regressors.shape[1])))
+        count, q = np.full(n, float(p)) if design.complete else design.counts, self.dimensions
+        standard = Moments(np.zeros(p), np.ones(p), np.zeros((1 + self.observed.regressors.shape[1], p)))
         completed = self._complete(standard, np.zeros((n, 0)), np.ones(n))
         noise, spread = (
             tails.update(self.noise_degrees, count, count),
@@ -190,7 +223,7 @@ class RobustFactors(Factors, Local):
     ) -> Integrated:
         latent = latent or self._first_latent
         return self._local(
-            latent, q.moments, self._density(q.clusters.expected), self._read(latent.completed, q.moments)
+            latent, q.moments, self._density(q.density), self._read(latent.completed, q.moments)
         )
 
     def _updated(self, local: Integrated, scores: Scores) -> Latent:
@@ -250,15 +283,17 @@ class RobustFactors(Factors, Local):
         return self._holding(values, self._local(Latent(noise, spread, completed), moments, density, reading))
 
     @property
+    def _cost(self) -> float:
+        (rows, p), share = (
+            self.observed.block.values.shape,
+            0.3 if self.observed.normal is self.family else 1.0,
+        )
+        return super().costs[0] + 100_000 + rows * (10 * self.dimensions + 30 * self.censored * share * p)
+
+    @property
     @override
     def costs(self) -> tuple[float, float]:
-        (sweep, collapsed), family, (rows, p) = (
-            super().costs,
-            self.observed.family,
-            self.observed.block.values.shape,
-        )
-        share = 1.0 if self.observed.normal is not family else 0.3 * self.censored
-        return sweep + 200_000 + rows * (20 * self.dimensions + 50 * share * p), collapsed
+        return self._cost * (1 if is_lazy(self.observed.block.values) else self.repeats), super().costs[1]
 
     # Results
 

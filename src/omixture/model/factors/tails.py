@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omixture.numerics.special import gammaln
+from omixture.numerics.jit import boxed, inline, kernel
+from omixture.numerics.random import draw_log_gammas
+from omixture.numerics.special import log, log_gamma
 
 
 class Scales(NamedTuple):
@@ -26,10 +28,64 @@ def update(degrees: float, count: Any, squares: np.ndarray, rng: np.random.Gener
     """
     if degrees == math.inf:
         return Scales(np.ones(len(squares)))
-    shape, rate = np.atleast_1d((degrees + count) / 2), (degrees + squares) / 2
-    values = (shape if rng is None else rng.standard_gamma(np.broadcast_to(shape, rate.shape))) / rate
-    prior = degrees / 2 * math.log(degrees / 2) - math.lgamma(degrees / 2)
-    return Scales(values, prior + gammaln(shape) - shape * np.log(rate) + values * squares / 2)
+    count = count + np.zeros(len(squares))
+    gammas = (degrees + count) / 2
+    return Scales(
+        *_scales(
+            float(degrees),
+            count,
+            squares,
+            gammas if rng is None else np.exp(draw_log_gammas(boxed(rng), gammas)),
+        )
+    )
+
+
+@kernel
+def _scales(degrees: float, count: np.ndarray, squares: np.ndarray, gammas: np.ndarray) -> tuple:
+    values, terms = np.empty(len(squares)), np.empty(len(squares))
+    for i in range(len(squares)):
+        values[i] = 2 * gammas[i] / (degrees + squares[i])
+        terms[i] = log_normaliser(degrees, count[i]) + log_terms(degrees, count[i], squares[i], values[i])
+    return values, terms
+
+
+@inline
+def mean(degrees: float, count: float, squares: float) -> float:
+    """Return the expected scale."""
+    return 1.0 if degrees == math.inf else (degrees + count) / (degrees + squares)
+
+
+@inline
+def log_normaliser(degrees: float, count: float) -> float:
+    """Return the part of `Scales.log_terms` that does not depend on the residuals."""
+    half = degrees / 2
+    return 0.0 if half == math.inf else half * log(half) - log_gamma(half) + log_gamma(half + count / 2)
+
+
+@inline
+def log_terms(degrees: float, count: float, squares: float, scale: float) -> float:
+    """Return the rest."""
+    rest = (scale * squares - (degrees + count) * log((degrees + squares) / 2)) / 2
+    return 0.0 if degrees == math.inf else rest
+
+
+def common_factor(
+    rng: np.random.Generator, degrees: float, scales: np.ndarray, shape: float, rate: float
+) -> float:
+    """Draw a factor by which to multiply every scale, and divide the precisions that the scales multiply.
+
+    The likelihood cannot see it, and each side pins the other. In the factor, the precisions' priors are together a
+    Gamma with this shape and rate. Its log is nearly Normal, which makes the proposal of a Metropolis-Hastings step.
+    """
+    power, own = len(scales) * degrees / 2 - shape, scales.sum() * degrees / 2
+    curvature = math.sqrt(power**2 + 4 * own * rate)
+    mode = math.log((curvature + power) / (2 * own) if power > 0 else 2 * rate / (curvature - power))
+    proposed = mode + rng.standard_normal() / math.sqrt(curvature)
+
+    def log_weight(x: float) -> float:
+        return power * x - own * math.exp(x) - rate * math.exp(-x) + curvature * (x - mode) ** 2 / 2
+
+    return math.exp(proposed) if -rng.standard_exponential() < log_weight(proposed) - log_weight(0) else 1.0
 
 
 def from_prior(rng: np.random.Generator, degrees: float, labels: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from omixture.errors import InputError
 from omixture.families import Normal, scales
 from omixture.families.base import Values
 from omixture.model.observation.normal_scale import MOST_CENSORED, NormalScale, upper_tail
-from omixture.numerics.components import rows_differ, standardised, stressing_gaps
+from omixture.numerics.components import least_noise, rows_differ, standardised, stressing_gaps
 
 
 class Real(NormalScale):
@@ -202,6 +202,14 @@ class Real(NormalScale):
         # estimate a whole covariance, every feature is therefore given a score.
         if given.needs_partition and self.n_features <= min(np.sqrt(len(own) / 2), WIDE):
             family = replace(family, factors=self.n_features)
+            if given.rate is None and given.shape is None:
+                # The data then cannot tell the noise from the scores, and a chain would creep between the two.
+                noise, shape = (
+                    least_noise(self.adjusted(scaled.columns(), own), own),
+                    np.full(self.n_features, size / 2),
+                )
+                family = replace(family, shape=shape, rate=shape * noise)
+                return self._with_factors(family, k, np.mean(noise / family.scale**2))[0]
         resolved, noise = self._with_factors(family, k)
         if given.rate is not None:
             return resolved
