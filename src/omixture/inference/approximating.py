@@ -46,9 +46,7 @@ def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tu
         likeliest = cavi.with_likeliest_features(best.q)
         draws = [joint.with_locals(rng, draw(rng, q=likeliest)) for _ in range(START_DRAWS)]
         draw, elbo, converged = advi_for(draws[0]).run(rng, draws)
-        count = int(
-            np.clip(SECONDS / 2 / joint.marginal_cost, START_DRAWS // 4, max(plan.draws, START_DRAWS))
-        )
+        count = int(np.clip(SECONDS / joint.marginal_cost, START_DRAWS // 4, max(plan.draws, START_DRAWS)))
         membership = reduce(np.add, (_assign(joint, draw(rng)).probabilities for _ in range(count))) / count
 
     recorder = Recorder(joint, joint.allocation.classes, plan.draws, membership=membership)

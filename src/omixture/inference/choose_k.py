@@ -8,19 +8,20 @@ level to report is then one whose weakest gap is much wider than any finer level
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import entr, logsumexp
 
 from omixture.inference import cavi, gaps
 from omixture.inference.search import STARTS, Search
 from omixture.inference.sketch import COMPARED_COMPONENTS, directions
 from omixture.model.joint import Joint
 from omixture.model.observation.levels import Thresholded
-from omixture.numerics.threads import mapper, using
+from omixture.numerics.threads import in_threads, mapper, using
 
 MAX_K = 30
 #: The scan stops after this many values of k in a row have had no gaps, or no more evidence.
@@ -114,24 +115,25 @@ def _choose(found: list[Candidate]) -> Candidate:
     if not (clear := _eligible(found, 1)):
         return found[0]
 
-    def finer(coarse: Candidate) -> list[float]:
-        better = [
-            c
+    def finer(coarse: Candidate, fewest: int = gaps.FEWEST_MEMBERS) -> list[float]:
+        return [
+            c.weakest_gap
             for c in _between(found, coarse.k + 1)
-            if c.improves([coarse]) and c.smallest >= gaps.FEWEST_MEMBERS
+            if c.improves([coarse]) and c.smallest >= fewest
         ]
-        return [c.weakest_gap for c in better]
 
     contrasts = np.array([math.log1p(c.weakest_gap) - math.log1p(max(finer(c), default=0)) for c in clear])
+    # One far group gives a wide gap, and says nothing of the rest.
+    contrasts *= [entr(np.bincount(c.labels) / len(c.labels)).sum() / math.log(c.k) for c in clear]
     # If no level is twice as clear as the finer ones, nothing speaks for a coarse one.
-    least = NEARLY * contrasts.max() if contrasts.max() > math.log(2) else -np.inf
-    best = clear[np.flatnonzero(contrasts >= least)[-1]]
+    stands_out = contrasts.max() > math.log(2)
+    best = clear[np.flatnonzero(contrasts >= (NEARLY * contrasts.max() if stands_out else -np.inf))[-1]]
     # Where the evidence peaks, the mixture fits, and faint gaps will do. But a distant peak with few samples
-    # in each cluster shows only that the samples have run out.
+    # in each cluster shows only that the samples have run out. Tiny clusters can hide a rise, so a peak that
+    # leaves them out of account does not overrule a level that stands out.
     reach = max(best.k + PATIENCE, len(best.labels) // TELLING_MEMBERS)
-    peaks = [
-        c for c in _eligible(found, FAINT) if best.k < c.k <= reach and c is not found[-1] and not finer(c)
-    ]
+    within = [c for c in _eligible(found, FAINT) if best.k < c.k <= reach and c is not found[-1]]
+    peaks = [c for c in within if not finer(c, 0 if stands_out else gaps.FEWEST_MEMBERS)]
     return peaks[0] if peaks else best
 
 
@@ -155,7 +157,7 @@ def explained(table: pd.DataFrame) -> list[str]:
 
 def _candidates(rng: np.random.Generator, joint: Joint, client: Any) -> Iterator[Candidate]:
     """Score each k in turn. A few at a time start from the same earlier partition, so they can run at once."""
-    counts = {c: directions(c, COMPARED_COMPONENTS) for c in joint.components}
+    counts = dict(joint.paired(in_threads(partial(directions, most=COMPARED_COMPONENTS), joint.components)))
     # A component of mere noise is still lumpy if it is made of rare levels.
     telling = [
         c for c, count in counts.items() if count or not (c.local and isinstance(c.observed, Thresholded))

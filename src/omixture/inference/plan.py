@@ -25,11 +25,11 @@ FEWEST_DRAWS, MOST_DRAWS = 100, 800
 #: The default warm-up is half the draws, up to a limit. A searched start needs less.
 MOST_TUNE, SEARCHED_TUNE = 250, 30
 #: What the default run may take: seconds for each chain, by `Joint.costs`, and bytes in all.
-SECONDS, BYTES = 10.0, 250e6
+SECONDS, BYTES = 5.0, 250e6
 #: Storage may grow to this, to keep the draws in each chain that the diagnostics need.
 MOST_BYTES, CHECKABLE_DRAWS = 1.1e9, 64
 #: A draw's share of a chain is at least this many seconds: quicker sweeps are thinned, up to a limit.
-SECONDS_PER_DRAW, MOST_THINNING = 1e-3, 5
+SECONDS_PER_DRAW, MOST_THINNING = 3e-4, 5
 #: The default is the collapsed sampler up to this many samples and cells, and Gibbs beyond.
 COLLAPSED_SAMPLES, COLLAPSED_CELLS = 10_000, 5_000_000
 #: A searched start needs no collapsed moves if a sample's own pull adds less than about this to its label's log odds.
@@ -107,7 +107,7 @@ def make_plan(joint: Joint, options: Options, extension: Any = None, searched: b
     chains, cores = int(options.chains or CHAINS), int(options.cores or available_cores())
     if method not in SAMPLERS:
         draws = int(options.draws or FEWEST_DRAWS)
-        pointwise = bool(not joint.lazy and joint.marginal_cost <= SECONDS / 2 / max(draws, 500))
+        pointwise = bool(not joint.lazy and joint.marginal_cost <= SECONDS / max(draws, 500))
         return Plan(method, draws, draws, 0, chains, 1, cores, 1, pointwise, int(options.random_seed))
 
     rungs = {"gibbs": 0, "collapsed": 1, "tempered": RUNGS}[method]
@@ -134,7 +134,7 @@ def make_plan(joint: Joint, options: Options, extension: Any = None, searched: b
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
     start_method = context_for(options.mp_ctx).get_start_method()
     worth_processes = options.cores or cost * thin * (min(2 * fewest, draws) + tune) > (
-        0.2 if start_method == "fork" else 5
+        0.1 if start_method == "fork" else 5
     )
     # The workers of a `multiprocessing.Pool` may not have workers of their own.
     processes = min(cores, chains) if worth_processes and not current_process().daemon else 1

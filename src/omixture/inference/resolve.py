@@ -18,8 +18,10 @@ from omixture.inference.tuning import with_degrees, with_sharing
 from omixture.inference.weights import softened, with_softness
 from omixture.io.tables import is_lazy
 from omixture.model.allocation import Allocation
+from omixture.model.component import BlockComponent
 from omixture.model.joint import Joint, component_for, in_memory, loaded
 from omixture.model.observation import observe
+from omixture.numerics.threads import in_threads
 
 #: The most shared factors that are chosen from the data. Clusters are shared too, and further factors absorb them.
 MOST_SHARED = 1
@@ -59,9 +61,8 @@ def resolve(request: Request, client: Any = None) -> Resolved:
     data = loaded(request.data if len(rows) == len(request.data.samples) else request.data.take(rows))
     rng, evidence = np.random.default_rng(0), None
     if request.k is None:
-        evidence, labels, _ = _choose_k(rng, request, _sorted(data, place := ranks(data.samples)), client)
-        pilot = _build(request, data, labels := labels[place], int(evidence["chosen"].idxmax()))
-        pilot = _tuned(rng, request, pilot, labels)
+        evidence, labels, pilot = _choose_k(rng, request, _sorted(data, place := ranks(data.samples)), client)
+        pilot = _in_order_of(_tuned(rng, request, pilot, labels), data, place)
     else:
         pilot = _build(request, data, labels := np.zeros(len(rows), int), request.k)
         if any(c.local or request.families[c.name].needs_partition for c in pilot.components):
@@ -84,38 +85,69 @@ def _sorted(data: Dataset, place: np.ndarray) -> Dataset:
     return replace(data, samples=data.samples[order], blocks=blocks, study=data.study.take(order))
 
 
-def _choose_k(rng: np.random.Generator, request: Request, data: Dataset, client: Any) -> Choice:
-    """Scan k, and once more if the clusters that this finds leave a block without factors."""
+def _in_order_of(joint: Joint, data: Dataset, place: np.ndarray) -> Joint:
+    """Undo `_sorted`, keeping the principal components."""
+    components = {}
+    for old, new in joint.paired(joint.on(data).components):
+        rows = np.searchsorted(old.observed.block.rows, place[new.observed.block.rows])
+        found = {count: (scores[rows], variances) for count, (scores, variances) in old.found.items()}
+        components[new.name] = replace(new, found=found)
+    return replace(joint.on(data), components=[components[name] for name in data.blocks])
+
+
+def _choose_k(rng: np.random.Generator, request: Request, data: Dataset, client: Any) -> tuple:
+    """Scan k, and once more if the clusters that this finds leave a block without factors.
+
+    Return the evidence, the chosen labels and the model that they give.
+    """
     fewest = len(data.study.known.names) if data.study.known else 1
     first = _build(request, data, np.zeros(len(data.samples), int), fewest)
     choice = compare_k(rng, first, client)
+
+    def built(choice: Choice) -> Joint:
+        return _build(request, data, choice.labels, int(choice.table["chosen"].idxmax()), first, afresh=True)
+
     if (
         request.soften and not choice.labels.any()
     ):  # The low weights may be on the only blocks that show clusters.
         lifted = {name: max(weight, 1.0) for name, weight in request.weights.items()}
-        return _choose_k(rng, replace(request, weights=lifted, soften=False), data, client)
-    revised = _build(request, data, choice.finer_labels, fewest, first) if choice.labels.any() else first
-    if list(map(type, revised.components)) != list(map(type, first.components)):
-        return compare_k(rng, revised, client)
-    return choice
+        table, labels, _ = _choose_k(rng, replace(request, weights=lifted, soften=False), data, client)
+        return table, labels, built(Choice(table, labels, labels))
+    if not choice.labels.any():
+        return choice.table, choice.labels, first
+    model = built(choice)
+    if (choice.finer_labels != choice.labels).any() or _kinds(model) != _kinds(first):
+        revised = _build(request, data, choice.finer_labels, fewest, first)
+        if _kinds(revised) != _kinds(first):
+            model = built(choice := compare_k(rng, revised, client))
+    return choice.table, choice.labels, model
 
 
-def _build(request: Request, data: Dataset, labels: np.ndarray, k: int, earlier: Any = None) -> Joint:
-    components = []
-    for b, (name, block) in enumerate(data.blocks.items()):
-        observed, before = (
-            observe(request.families[name], block, data.samples, data.study.covariates.get(name)),
-            earlier and earlier.components[b],
-        )
+def _kinds(joint: Joint) -> list[type]:
+    return list(map(type, joint.components))
+
+
+def _build(
+    request: Request, data: Dataset, labels: np.ndarray, k: int, earlier: Any = None, afresh: bool = False
+) -> Joint:
+    """Fit each block's priors and factors to a partition. Unless `afresh`, keep what an `earlier` model settled."""
+
+    def build(b: int) -> BlockComponent:
+        name, block = list(data.blocks.items())[b]
+        observed = observe(request.families[name], block, data.samples, data.study.covariates.get(name))
+        before = earlier and earlier.components[b]
         # The partition can only take away factors that the block as a whole seemed to have.
-        if before and not (before.local or observed.family.needs_partition):
+        if before and not (afresh or before.local or observed.family.needs_partition):
             observed = before.observed
         else:
             observed = observed.resolved(labels, k, len(request.data.blocks[name].rows)).with_effect_scale(
                 labels
             )
         component = component_for(observed, k, request.weights[name], request.select)
-        components.append(replace(component, found=before.found) if before else component)
+        alike = before and (type(before) is type(component) or not afresh)
+        return replace(component, found=before.found) if alike else component
+
+    components = in_threads(build, range(len(data.blocks)))
     joint = Joint(
         data.samples, components, Allocation(np.array(np.broadcast_to(request.alpha, k)), data.study)
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
 from scipy.special import erfcx
 
-from omixture.numerics.jit import inline
+from omixture.numerics.jit import inline, kernel
 from omixture.numerics.special import LOG_2PI, exp, log, polynomial
 
 #: P(Z > x) exp(x^2 / 2) (x + 5) is smooth in t = (x - 5) / (x + 5), and a polynomial has it to 14 digits.
@@ -38,6 +38,16 @@ def moments(low: float, high: float) -> tuple[float, float, float]:
     mean, square = density * (1 - ratio), 1 + density * (near - far * ratio)
     log_mass = log(mass) - max(near, 0.0) ** 2 / 2
     return log_mass, mean if low > -high else -mean, min(max(square - mean * mean, 0.0), 1.0)
+
+
+@kernel
+def log_masses(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return log P(low < Z < high) for two matrices."""
+    found = np.empty(low.shape)
+    for i in range(len(low)):
+        for j in range(low.shape[1]):
+            found[i, j] = moments(low[i, j], high[i, j])[0]
+    return found
 
 
 @inline

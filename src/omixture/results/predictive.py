@@ -8,17 +8,18 @@ from scipy.special import logsumexp
 
 from omixture.data.designs import as_dense
 from omixture.errors import InputError
-from omixture.model.joint import State
+from omixture.model.joint import Joint, State
 from omixture.model.names import coordinates, observed_variable
 from omixture.model.observation import LogNormalised
 from omixture.numerics.memory import available_memory
+from omixture.numerics.threads import mapper
 from omixture.results.draws import Draws, labelled
 from omixture.results.parts import alone, chunks, generator
 
 #: By default, as many draws as hold this many cells, but as many as ArviZ needs to smooth LOO's weights.
 CELLS, FEWEST_DRAWS = 25_000_000, 25
 #: Rounding is averaged over as many states as hold this many cells, up to a limit.
-ROUNDING_CELLS, ROUNDING_STATES = 10_000_000, 50
+ROUNDING_CELLS, ROUNDING_STATES = 3_000_000, 50
 
 
 def predictive(draws: Draws, count: int | None) -> xr.DataTree:
@@ -68,14 +69,18 @@ def count_rounding(draws: Draws, with_jacobian: bool = False) -> None:
     cells = sum(int(np.prod(joint.observations[b].block.values.shape)) for b in blocks)
     states = draws.some_states(int(np.clip(ROUNDING_CELLS // cells, 1, ROUNDING_STATES)))
     log_ratios = np.zeros((len(states), joint.n))
+
+    def change(part: Joint, state: State, rng: np.random.Generator) -> np.ndarray:
+        component, observed = part.components[0], cast(LogNormalised, part.observations[0])
+        variables = component.cells_given_data(rng, part.with_locals(rng, state).profiles[0], state.labels)
+        found = observed.log_rounding(variables)
+        return component.cell_weight * (found + observed.log_jacobian if with_jacobian else found)
+
     for b in blocks:
-        for rows, part in chunks(alone(joint, b), ROUNDING_CELLS // 10, joint.observations[b].block.rows):
-            component, observed = part.components[0], cast(LogNormalised, part.observations[0])
-            for state, log_ratio in zip(states, log_ratios, strict=True):
-                own = part.with_locals(rng, State(state.labels[rows], {}, [state.profiles[b]]))
-                variables = component.cells_given_data(rng, own.profiles[0], own.labels)
-                change = observed.log_rounding(variables) + with_jacobian * observed.log_jacobian
-                log_ratio[rows] += component.cell_weight * change
+        for rows, part in chunks(alone(joint, b), ROUNDING_CELLS // 3, joint.observations[b].block.rows):
+            own = [State(state.labels[rows], {}, [state.profiles[b]]) for state in states]
+            jobs = zip(own, rng.spawn(len(states)), strict=True)
+            log_ratios[:, rows] += list(mapper(None, part.fresh())(change, jobs))
     draws.rounding = correction = logsumexp(log_ratios, axis=0, b=1 / len(states))
     idata["log_likelihood"]["data"].to_numpy()[:] += correction[draws.seen]
     idata["sample_stats"]["data_logp"].to_numpy()[:] += correction.sum()

@@ -95,9 +95,9 @@ class Factors(RegressedFeatures, Collapsible, MeanField):
 
     def _conditional(self, values: Values) -> Conditional:
         # Labels are drawn and then scores, at the same values.
-        if self._last is None or self._last[0] is not values:
-            self._last = (values, self._at(values))
-        return self._last[1]
+        if (last := self._last) is None or last[0] is not values:
+            last = self._last = (values, self._at(values))
+        return last[1]
 
     def _regressors(self, labels: np.ndarray, values: Values) -> Regressors:
         rows = self.observed.block.rows

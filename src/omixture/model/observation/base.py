@@ -75,12 +75,12 @@ class Observation:
         """Return the rows as real numbers, NaN where missing."""
         return self.family.embed(self.working, self.ids)
 
-    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
+    def embedded(self, labels: np.ndarray | None = None, columns: Any = None) -> np.ndarray:
         """Return centred columns with a mean variance of one, in which distances guide the search for a start.
 
-        They are `adjusted`, given any labels of the rows.
+        They are `adjusted`, given any labels of the rows. The `columns` may be known already.
         """
-        return standardised(self.adjusted(self.columns(), labels))
+        return standardised(self.adjusted(self.columns() if columns is None else columns, labels))
 
     def described(self) -> list[str]:
         """Say how the working values differ from the data, in phrases."""

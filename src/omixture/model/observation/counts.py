@@ -6,13 +6,13 @@ from typing import Any, Self, override
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_ndtr
 
 from omixture.data.designs import as_dense
 from omixture.families import LogCounts
 from omixture.families.base import Values, column_moments
 from omixture.families.exposure import size_factors
 from omixture.model.observation.real import Real
+from omixture.numerics import truncated
 
 
 class LogNormalised(Real):
@@ -50,21 +50,28 @@ class LogNormalised(Real):
         values, log_jacobian = super()._converted()
         return values, log_jacobian + self._log_normalising()
 
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        """For every sample's cells, the least and the greatest working value that rounds to its count."""
+        counts = self.for_every_sample(as_dense(self.block.values))
+        depth = self.for_every_sample(self._depth, 1.0)[:, None]
+        low, high = (self.to_working(np.log1p(np.abs(counts + half) / depth)) for half in (-0.5, 0.5))
+        return np.array([np.where(counts == 0, -np.inf, low), high])
+
     @override
     def log_probability(self, variables: Values) -> np.ndarray:
-        counts = self.for_every_sample(as_dense(self.block.values))
-        depth, root = self.for_every_sample(self._depth, 1.0)[:, None], np.sqrt(variables["precision"])
-        high = (self.to_working(np.log1p((counts + 0.5) / depth)) - variables["mean"]) * root
-        low = (self.to_working(np.log1p(np.abs(counts - 0.5) / depth)) - variables["mean"]) * root
-        low[counts == 0] = -np.inf
-        # Mirrored into the lower tail, the two probabilities do not both round to one.
-        log_more, log_less = log_ndtr(np.minimum(high, -low)), log_ndtr(np.minimum(low, -high))
-        return log_more + np.log(-np.expm1(np.minimum(log_less - log_more, -1e-16)))
+        low, high = (self._bounds - variables["mean"]) * np.sqrt(variables["precision"])
+        # Far out in a tail, a count's interval can be narrower than rounding error.
+        return np.where(np.isnan(high), np.nan, truncated.log_masses(np.minimum(low, high - 1e-12), high))
 
     def log_rounding(self, variables: Values) -> np.ndarray:
         """Return, by sample, the log of the counts' probability over the density that the kernels give them."""
         by_sample = np.nansum(self.log_probability(variables) - super().log_probability(variables), axis=1)
-        return by_sample - self.for_every_sample(self._log_normalising(), 0.0)
+        return by_sample - self._normalising
+
+    @cached_property
+    def _normalising(self) -> np.ndarray:
+        return self.for_every_sample(self._log_normalising(), 0.0)
 
     @override
     def resolved(self, labels: np.ndarray, k: int, size: int) -> Self:

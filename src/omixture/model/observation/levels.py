@@ -107,7 +107,7 @@ class Thresholded(NormalScale):
         return super().columns() if self.family.thresholds is None else self._stand_ins()
 
     @override
-    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
+    def embedded(self, labels: np.ndarray | None = None, columns: Any = None) -> np.ndarray:
         if self.family.thresholds is None:
             return super().embedded(labels)
         # One scale for all, since standardising each feature would magnify the rarest.

@@ -78,10 +78,12 @@ class NormalScale(Observation, ABC):
         rows, columns = map(np.ascontiguousarray, np.nonzero((low < high) & ~np.isnan(cells)))
         return Intervals(rows, columns, low[rows, columns], high[rows, columns])
 
-    def _with_factors(self, family: Any, k: int, noise: Any = None) -> tuple[Self, float]:
+    def _with_factors(
+        self, family: Any, k: int, columns: Any = None, noise: Any = None
+    ) -> tuple[Self, float]:
         """Scale the scores' prior from the leading components. Also return the noise: by default, what they leave."""
         _, variances = robust_components(
-            replace(self, family=family).embedded(), max(family.factors + k - 1, 1)
+            replace(self, family=family).embedded(None, columns), max(family.factors + k - 1, 1)
         )
         noise = noise or noise_share(variances, self.n_features)
         scaled = {

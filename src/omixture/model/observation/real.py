@@ -14,6 +14,7 @@ from omixture.errors import InputError
 from omixture.families import Normal, scales
 from omixture.families.base import Values
 from omixture.model.observation.normal_scale import MOST_CENSORED, NormalScale, upper_tail
+from omixture.numerics import truncated
 from omixture.numerics.components import least_noise, rows_differ, standardised, stressing_gaps
 
 
@@ -121,12 +122,16 @@ class Real(NormalScale):
 
     @override
     def log_probability(self, variables: Values) -> np.ndarray:
-        (y, log_slope), law = self._working(self.shown()), self.family.distribution(variables, np.ones(1))
-        found = law.logpdf(y) + log_slope
+        (y, log_slope), mean, root = self._every_working, variables["mean"], np.sqrt(variables["precision"])
+        found = log_slope + np.log(root / np.sqrt(2 * np.pi)) - ((y - mean) * root) ** 2 / 2
         if not self.censors:
             return found
-        lowest, highest = self._edges[:2]
-        return np.where(y < lowest, law.logcdf(lowest), np.where(y > highest, law.logsf(highest), found))
+        low, high = self.bounds(y)
+        return np.where(low < high, truncated.log_masses((low - mean) * root, (high - mean) * root), found)
+
+    @cached_property
+    def _every_working(self) -> tuple[np.ndarray, Any]:
+        return self._working(self.shown())
 
     # The factor model
 
@@ -146,8 +151,8 @@ class Real(NormalScale):
         return replace(self.design, log_base=self.design.log_base + units)
 
     @override
-    def embedded(self, labels: np.ndarray | None = None) -> np.ndarray:
-        columns = super().embedded(labels)
+    def embedded(self, labels: np.ndarray | None = None, columns: Any = None) -> np.ndarray:
+        columns = super().embedded(labels, columns)
         return (
             stressing_gaps(columns) if self.n_features <= WIDE and self.family.widths is not None else columns
         )
@@ -188,12 +193,12 @@ class Real(NormalScale):
     def resolved(self, labels: np.ndarray, k: int, size: int) -> Self:
         given, own = self.family, labels[self.block.rows]
         scaled = replace(self, family=self._with_scale(size))
-        family = scaled._resolved_family(own)
+        family = scaled._resolved_family(columns := scaled.columns(), own)
         rescaled = family.bends is not None or family.limits is not None
         if not rescaled and not family.tails:
             return replace(self, family=family)
         if given.tails == "auto" and not (family.factors or rescaled or scales.has_wild_values(family.knees)):
-            values = self.adjusted(scaled.columns(), own)
+            values = self.adjusted(columns, own)
             if not rows_differ(np.where(np.isnan(values), np.nan, standardised(values, own) ** 2), own):
                 return replace(self, family=replace(given, tails=False)).resolved(labels, k, size)
         degrees = given.degrees if family.tails else np.inf
@@ -205,25 +210,24 @@ class Real(NormalScale):
             if given.rate is None and given.shape is None:
                 # The data then cannot tell the noise from the scores, and a chain would creep between the two.
                 noise, shape = (
-                    least_noise(self.adjusted(scaled.columns(), own), own),
+                    least_noise(self.adjusted(columns, own), own),
                     np.full(self.n_features, size / 2),
                 )
                 family = replace(family, shape=shape, rate=shape * noise)
-                return self._with_factors(family, k, np.mean(noise / family.scale**2))[0]
-        resolved, noise = self._with_factors(family, k)
+                return self._with_factors(family, k, columns, np.mean(noise / family.scale**2))[0]
+        resolved, noise = self._with_factors(family, k, columns)
         if given.rate is not None:
             return resolved
         # Only its prior holds the samples' average noise scale at one, so this prior must not pull the other way.
         rate = (family.shape + 0.5) * noise * family.scale**2
         return replace(resolved, family=replace(resolved.family, rate=rate))
 
-    def _resolved_family(self, labels: np.ndarray) -> Normal:
+    def _resolved_family(self, columns: np.ndarray, labels: np.ndarray) -> Normal:
         """Scale the priors and count the factors on what the covariates leave."""
-        if not self.covariates:
-            return self.family.resolve(self.working, self.ids, labels)
-        adjusted = replace(self.block, values=self.adjusted(self.columns(), labels))
+        adjusted = replace(self.block, values=self.adjusted(columns, labels))
         family = self.family.resolve(adjusted, self.ids, labels)
-        return replace(family, centre=family.centre_for(self.block, family.centre))
+        like = self.block if self.covariates or not sparse.issparse(self.block.values) else self.working
+        return replace(family, centre=family.centre_for(like, family.centre))
 
     def _with_scale(self, size: int) -> Normal:
         """Settle the family's limits, transform and tails, unless an earlier fit has."""
