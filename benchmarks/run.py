@@ -24,6 +24,7 @@ SECTIONS = {
     "ascent": sweeps.ascent,
     "efficiency": mixing.efficiency,
     "tasks": tasks.beside_peers,
+    "mofa": tasks.beside_mofa,
     "structures": tasks.beneath_structure,
     "tasks-auto": tasks.choosing_k,
     "structures-auto": tasks.choosing_beneath_structure,

@@ -1,9 +1,14 @@
 """The scored tasks on public data, and simulated structure that is not clusters."""
 
+import io
+import time
+from contextlib import redirect_stdout
+
 import numpy as np
 import pandas as pd
 import structures
 from measure import show, watched
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score as ari
 from studies import Study, data_folder
 
@@ -80,6 +85,52 @@ def _one_choice(task, study):
 
 def choosing_k():
     show("ARI with k chosen: omixture at seed 1, and the peers' recorded scores", with_mean(_one_choice))
+
+
+def _mofa(tables, study):
+    """Return the seconds that MOFA+ and k-means take, given omixture's working values, standardised."""
+    from mofapy2.run.entry_point import entry_point
+
+    observations = om.Mixture(tables, 1, families=study.families).joint.observations
+    views = [[observed.for_every_sample(observed.embedded())] for observed in observations]
+    started = time.perf_counter()
+    with redirect_stdout(io.StringIO()):
+        model = entry_point()
+        model.set_data_matrix(views, likelihoods=["gaussian"] * len(views))
+        model.set_model_options(factors=15)
+        model.set_train_options(convergence_mode="fast", seed=1)
+        model.build()
+        model.run()
+    KMeans(study.k, random_state=1).fit(model.model.nodes["Z"].getExpectation())
+    return time.perf_counter() - started
+
+
+def _one_race(study):
+    tables, row = study.tables(), {"data (label)": f"{study.folder} ({study.label})"}
+    row["MOFA+"] = _mofa(tables, study)
+    for name, method in {"CAVI": "cavi", "default": None}.items():
+        started = time.perf_counter()
+        fit = om.Mixture(tables, "auto", families=study.families).fit(
+            method, random_seed=1, progressbar=False
+        )
+        row[name] = time.perf_counter() - started
+    row |= {f"MOFA+ / {name}": row["MOFA+"] / row[name] for name in ("CAVI", "default")}
+    return row | {"draws": fit.draws.settings["draws"], "diagnosis": "ok" if fit.diagnose().ok else "warns"}
+
+
+def beside_mofa():
+    def rows():
+        found, studies = [], [study for _, study in scored_tasks()]
+        for study in studies:  # A first pass loads or compiles every kernel.
+            om.Mixture(study.tables(), 2, families=study.families).fit(draws=1, chains=1, progressbar=False)
+        _one_race(studies[0])
+        for study in studies:
+            found.append(_one_race(study))
+            yield found[-1]
+        means = np.exp(np.log(pd.DataFrame(found).select_dtypes(float)).mean())
+        yield dict.fromkeys(found[0], "") | {"data (label)": "geometric mean"} | dict(means)
+
+    show("Seconds for the whole job with k chosen, beside MOFA+", rows())
 
 
 def _chosen(name, seed, n, clusters):

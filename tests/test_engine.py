@@ -6,6 +6,7 @@ import tracemalloc
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
@@ -65,7 +66,7 @@ def test_the_conditionals_are_within_three_files_of_the_runner(method, monkeypat
 
     monkeypatch.setattr(gibbs, "draw_labels", noting)
     quick(MIXTURE, method, draws=1, tune=0, chains=1)
-    assert files - {"mixture.py"} == {"runner.py", "steps.py", "gibbs.py"}
+    assert files - {"mixture.py", "rounds.py"} == {"runner.py", "steps.py", "gibbs.py"}
 
 
 def test_sampling_makes_no_dense_copy_of_a_sparse_block(monkeypatch):
@@ -97,11 +98,19 @@ def test_the_declared_data_are_the_users_own_array(form):
 
 
 @pytest.mark.parametrize(
-    ("shape", "method"), [((10_000, 500), "collapsed"), ((10_001, 2), "gibbs"), ((100, 50_001), "gibbs")]
+    ("n", "p", "searched", "method"),
+    [
+        (10_000, 500, False, "collapsed"),
+        (10_001, 2, False, "gibbs"),
+        (100, 50_001, True, "gibbs"),
+        (100, 26, True, "collapsed"),
+        (100, 25, True, "gibbs"),
+    ],
 )
-def test_the_default_method_follows_the_stated_rule(shape, method):
-    size = type("Size", (), {"n": shape[0], "width": shape[1], "lazy": False})
-    assert plan.default_method(size) == method
+def test_the_default_method_follows_the_stated_rule(n, p, searched, method):
+    block = SimpleNamespace(observed=SimpleNamespace(n_features=p))
+    size = SimpleNamespace(n=n, k=2, width=p, lazy=False, components=[block])
+    assert plan.default_method(size, searched) == method
 
 
 @pytest.mark.parametrize("method", STEPS)

@@ -39,9 +39,9 @@ def every_family():
 def test_gibbs_advi_and_cavi_agree(every_family):
     data, families, truth = every_family
     model = om.Mixture(data, 2, families=families, select_features=False)
-    sampled = default(model, "gibbs")
+    sampled = default(model, "gibbs", draws=250)
     for method in ("cavi", "advi"):
-        fit = default(model, method)
+        fit = default(model, method, draws=500)
         assert fit.labels.equals(sampled.labels)
         assert fit.diagnose().ok
         for name in (

@@ -224,10 +224,10 @@ def test_low_weights_soften_the_probabilities_and_keep_the_clusters(data_folder)
     assert sure == sorted(sure, reverse=True)
 
 
-@pytest.mark.parametrize("weight", [0.3, 0.01])
-def test_a_low_weight_on_the_only_block_that_shows_the_clusters_keeps_them(weight):
-    blocks, _, truth = structures.make("gaussian", seed=0, clusters=True, n=150)
-    blocks["noise"] = structures.make("gaussian", seed=1, clusters=False, n=150, p=60)[0]["a"]
+@pytest.mark.parametrize(("weight", "seed"), [(0.3, 0), (0.01, 0), (0.01, 1), (0.01, 2)])
+def test_a_low_weight_on_the_only_block_that_shows_the_clusters_keeps_them(weight, seed):
+    blocks, _, truth = structures.make("gaussian", seed=seed, clusters=True, n=150)
+    blocks["noise"] = structures.make("gaussian", seed=seed + 1, clusters=False, n=150, p=60)[0]["a"]
     assert ari(truth, default(om.Mixture(blocks, 3, weights={"a": weight}), "cavi", chains=1).labels) > 0.85
 
 

@@ -85,7 +85,7 @@ def test_a_second_ctrl_c_falls_back_on_the_last_bookmark(tmp_path, bookmark_ever
     monkeypatch.setattr(
         gibbs,
         "sweep",
-        lambda *given: (next(count) == 33 and signal.raise_signal(signal.SIGINT)) or sweep(*given),
+        lambda *given: (next(count) == 34 and signal.raise_signal(signal.SIGINT)) or sweep(*given),
     )
     partial = quick(mixture, checkpoint=tmp_path)
     signal.signal(signal.SIGINT, previous)

@@ -19,8 +19,9 @@ from omixture.inference import cavi, collapsed, gibbs, tempering
 from omixture.inference.search import Search
 from omixture.model import sharing
 from omixture.model.declaration import layout_of
-from omixture.model.factors import censoring, latent, tails
+from omixture.model.factors import censoring, latent, recentring, sliding, tails
 from omixture.model.factors.integration import Scores
+from omixture.model.factors.robust import RobustFactors
 from omixture.numerics import truncated
 
 pytestmark = pytest.mark.filterwarnings("ignore:divide by zero encountered in log")
@@ -181,8 +182,51 @@ def shared_factors_take_their_mean(patch):
     return CENSORED
 
 
+def coefficients_slide_under_a_wide_prior(patch):
+    right = sliding.slide
+    patch.setattr(sliding, "slide", lambda *given: right(*given[:-1], 3 * given[-1]))
+    return BINARY
+
+
+def the_common_noise_ignores_the_precisions_shape(patch):
+    right = tails.common_factor
+    patch.setattr(
+        tails, "common_factor", lambda rng, degrees, scales, _, rate: right(rng, degrees, scales, 0, rate)
+    )
+    return TAILS
+
+
+@efforts
+def test_repeated_draws_of_a_block_pass_geweke(effort, monkeypatch):
+    monkeypatch.setattr(RobustFactors, "repeats", property(lambda self: 2))
+    assert_agrees(geweke(BINARY, whole_sweep, effort))
+
+
+def test_recentring_keeps_the_prior_and_the_scores_means():
+    rng, labels, means, shared = np.random.default_rng(0), np.array([0, 0, 1]), [], []
+    fixed = {"shared_loadings": rng.normal(0, 3, (2, 3)), "factor_precision": np.diag([1.0, 2.0, 4.0])}
+    sigma = (latent.MEAN_WEIGHT * fixed["factor_precision"].diagonal()) ** -0.5
+    for _ in range(3000):
+        before = fixed | {"shared": rng.normal(size=(3, 2)), "factor_mean": sigma * rng.normal(size=(2, 3))}
+        (after,) = recentring.draw(rng, labels, [before])
+        means.append(after["factor_mean"] / sigma)
+        shared.append(after["shared"])
+    assert_allclose(*(v["factor_mean"][labels] + v["shared"] @ v["shared_loadings"] for v in (before, after)))
+    assert not np.allclose(before["shared"], after["shared"])
+    columns = np.hstack([np.reshape(means, (3000, -1)), np.reshape(shared, (3000, -1))])
+    assert stats.kstest(np.sum(columns**2, axis=1), stats.chi2(12).cdf).pvalue > LEVEL
+    assert stats.kstest(columns, "norm").pvalue.min() > LEVEL / 12
+
+
 @pytest.mark.parametrize(
-    "fault", [scales_ignore_their_residuals, censored_cells_are_not_drawn, shared_factors_take_their_mean]
+    "fault",
+    [
+        scales_ignore_their_residuals,
+        censored_cells_are_not_drawn,
+        shared_factors_take_their_mean,
+        coefficients_slide_under_a_wide_prior,
+        the_common_noise_ignores_the_precisions_shape,
+    ],
 )
 def test_geweke_catches_a_wrong_sampler(fault, monkeypatch):
     assert geweke(fault(monkeypatch), whole_sweep, 1).verdict == "disagree"

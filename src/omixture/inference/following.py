@@ -100,11 +100,11 @@ def finished(extension: Extension, plan: Plan, track: Track, last: bool) -> Reco
     if bookmark.waiting:
         track.log.add(_recorded(extension, recorder, *bookmark.waiting))
     record = track.log.finish(recorder.probabilities, keep=not last)
-    return record._replace(states=record.states[:: -(-plan.draws // plan.fewest)], end=bookmark.sampler)
+    return record._replace(states=record.states[:: -(-plan.draws // plan.first_round)], end=bookmark.sampler)
 
 
 def _recorder(extension: Extension, plan: Plan, bookmark: Bookmark | None, first: int = 0) -> Recorder:
-    recorder = Recorder(extension.layout.joint, extension.classes, plan.fewest, plan.chains, first=first)
+    recorder = Recorder(extension.layout.joint, extension.classes, plan.first_round, plan.chains, first=first)
     if bookmark:
         recorder.stored, recorder.total = bookmark.stored, bookmark.total.copy()
     return recorder

@@ -63,9 +63,9 @@ class Plan:
     """A fit's options, all filled in. For a variational method, `chains` counts the starts."""
 
     method: str
-    #: The draws of the first round, and of the last that there may be.
-    fewest: int
+    #: The draws that a chain may have in the end, and those of its first round.
     draws: int
+    first_round: int
     tune: int
     chains: int
     thin: int
@@ -78,8 +78,8 @@ class Plan:
     @property
     def rounds(self) -> list[int]:
         """The draws that each chain has after each round."""
-        doublings = math.ceil(math.log2(self.draws / self.fewest))
-        return [min(self.fewest << number, self.draws) for number in range(doublings + 1)]
+        doublings = math.ceil(math.log2(self.draws / self.first_round))
+        return [min(self.first_round << number, self.draws) for number in range(doublings + 1)]
 
 
 def default_method(joint: Joint, searched: bool = True) -> str:
@@ -138,7 +138,7 @@ def make_plan(joint: Joint, options: Options, extension: Any = None, searched: b
     )
     # The workers of a `multiprocessing.Pool` may not have workers of their own.
     processes = min(cores, chains) if worth_processes and not current_process().daemon else 1
-    return Plan(method, fewest, draws, tune, chains, thin, cores, processes, True, int(options.random_seed))
+    return Plan(method, draws, fewest, tune, chains, thin, cores, processes, True, int(options.random_seed))
 
 
 def check_draws(data: Dataset, k: int, options: Options) -> None:

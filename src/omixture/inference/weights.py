@@ -44,7 +44,8 @@ def _standing(rng: np.random.Generator, joint: Joint) -> int:
     if joint.k == 1:
         return 1
     search = Search(joint.with_shared(0))
-    best = search.run(rng, starts=STARTS // 3)
+    # Without a start that has no clusters, slices of noise could pass for the best partition.
+    best = search.run(rng, [np.zeros(joint.n, int)], STARTS // 3)
     second = np.argsort(-cavi.log_weights(search.fine, best.q)[0], axis=1)[:, 1]
     without = [search.climb(np.where(best.labels == c, second, best.labels)) for c in np.unique(best.labels)]
     return sum(best.elbo[-1] - ascent.elbo[-1] > NEGLIGIBLE for ascent in without)

@@ -39,7 +39,7 @@ def extended(
         settings["method"], more, 0, chains, cores, settings["thin"], settings["seed"], running["mp_ctx"]
     )
     extension = _extension(draws, model or draws.model)
-    lengths = {"fewest": length + more, "draws": length + more, "tune": settings["tune"]}
+    lengths = {"first_round": length + more, "draws": length + more, "tune": settings["tune"]}
     plan = replace(make_plan(draws.joint, options, extension), **lengths)
     check_memory(draws.joint, plan)
     if saved := None if checkpoint is None else Checkpoint(checkpoint):
