@@ -40,6 +40,7 @@ SECTIONS = {
     "rivals": mixing.rivals,
     "verdicts": mixing.verdicts,
     "large": scale.large,
+    "summaries": scale.summaries,
     "checkpoints": checkpoints.cost,
     "startup": scale.command_line,
     "operations": operations.by_shape,

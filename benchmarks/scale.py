@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,37 @@ def one_case(name):
 
 def large():
     show("Default fits of large inputs", (in_own_process(one_case, name) for name in CASES))
+
+
+def _timed(run):
+    with watched() as used:
+        result = run()
+    return result, used.seconds
+
+
+def _proteomics():
+    rng = np.random.default_rng(1)
+    values = clustered(rng, 300, 3, factors=10, informative=0.1, sizes=(5000, 1, 1))[0]["first"]
+    values[rng.random(values.shape) < 0.3] = np.nan
+    for rows in (60, 300):  # The first loads the kernels.
+        model = om.Mixture({"protein": values[:rows, : rows * 50 // 3]}, "auto")
+        fit, fitting = _timed(partial(model.fit, random_seed=1, progressbar=False))
+        imputing = _timed(fit.impute)[1]
+    return {"fit of 300 x 5,000, 30% missing": fitting, "imputing those cells": imputing}
+
+
+def _report():
+    for n in (1000, 50_000):
+        blocks, _, options, method = cells(n)
+        fit = om.Mixture(blocks, **options).fit(method, random_seed=1, progressbar=False)
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = _timed(partial(fit.report, Path(folder, "report.html")))[1]
+    return {"report on 50,000 x 2,020 sparse cells": seconds}
+
+
+def summaries():
+    times = in_own_process(_proteomics) | in_own_process(_report)
+    show("Seconds for large summaries", [{"task": name, "seconds": value} for name, value in times.items()])
 
 
 def command_line():

@@ -16,13 +16,13 @@ from .families import Ordinal as Ordinal
 from .families import Poisson as Poisson
 from .fit import Fit as Fit
 from .fit import load as load
+from .inference.single_steps import LabelStep as LabelStep
+from .inference.single_steps import PrevalenceStep as PrevalenceStep
+from .inference.single_steps import ProfileStep as ProfileStep
+from .inference.single_steps import gibbs_steps as gibbs_steps
 from .inference.steps import CollapsedStep as CollapsedStep
 from .inference.steps import GibbsStep as GibbsStep
-from .inference.steps import LabelStep as LabelStep
-from .inference.steps import PrevalenceStep as PrevalenceStep
-from .inference.steps import ProfileStep as ProfileStep
 from .inference.steps import TemperedStep as TemperedStep
-from .inference.steps import gibbs_steps as gibbs_steps
 from .io.reading import read as read
 from .io.reading import read_annotations as read_annotations
 from .mixture import Mixture as Mixture

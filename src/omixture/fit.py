@@ -16,7 +16,7 @@ from omixture.description import describe_fit
 from omixture.errors import ConvergenceWarning, InputError, whole_number
 from omixture.io.files import FilePath, check_writable
 from omixture.io.writing import write_back
-from omixture.numerics.threads import using
+from omixture.numerics.threads import available_cores, using
 from omixture.report.tables import write_clusters
 from omixture.results import effects, markers, partition, prediction, storage
 from omixture.results.annotations import Annotations, annotate
@@ -298,7 +298,6 @@ class Fit:
             *prediction.on_new_samples(self.draws, new, exposure, covariates, predictors)
         )
 
-    @using(1)
     def impute(
         self,
         new: Any = None,
@@ -312,10 +311,11 @@ class Fit:
 
         The intervals have probability `prob`. Nothing that is imputed enters the fit.
         """
-        if new is None:
-            return impute(self.draws, self.draws.joint, _probability(prob))
-        draws, joint, _ = prediction.on_new_samples(self.draws, new, exposure, covariates, predictors)
-        return impute(draws, joint, _probability(prob))
+        with using(available_cores()):
+            if new is None:
+                return impute(self.draws, self.draws.joint, _probability(prob))
+            draws, joint, _ = prediction.on_new_samples(self.draws, new, exposure, covariates, predictors)
+            return impute(draws, joint, _probability(prob))
 
     def effects(self, prob: float = 0.9) -> pd.DataFrame:
         """Return each covariate's ``effect`` on each feature, with its interval from ``lower`` to ``upper``.

@@ -229,8 +229,8 @@ class Mixture:
         ----------
         method
             ``"gibbs"`` (the uncollapsed sweep), ``"collapsed"``, ``"tempered"``, ``"advi"`` or ``"cavi"``.
-            By default ``"collapsed"`` up to 10,000 samples and five million cells, ``"gibbs"`` beyond, and
-            ``"cavi"`` for Dask arrays.
+            By default ``"collapsed"`` where clusters are small beside what describes them and the data are not
+            large, ``"cavi"`` for Dask arrays, and otherwise ``"gibbs"``.
         model
             This mixture's `to_pymc` model, with any added terms, or a copy of it changed by `pm.do` or
             `pm.observe`. It needs a sampler, and ``"gibbs"`` if a term ties several labels together.

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 
+from omixture.families.base import Values
 from omixture.inference import cavi
 from omixture.inference.agreement import adjusted_rand
 from omixture.inference.chunks import chunked_update
@@ -51,12 +52,15 @@ def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tu
 
     recorder = Recorder(joint, joint.allocation.classes, plan.draws, membership=membership)
     log = Log(plan.draws)
+    anchor: Any = plan.pointwise and joint.estimated(draw(rng).profiles, best.labels)
     for batch in batched(range(plan.draws), batch_size(joint)):
         states = [draw(rng) for _ in batch]
         labels = np.array([draw_labels(rng, membership) for _ in batch])
         prevalence = stacked([state.prevalence for state in states])
         profiles = list(map(stacked, zip(*(state.profiles for state in states), strict=True)))
-        densities: Any = plan.pointwise and stacked([_assign(joint, s, s.labels)._asdict() for s in states])
+        densities: Any = plan.pointwise and stacked(
+            [_assign_like(joint, s, anchor)._asdict() for s in states]
+        )
         assignments = Assignment(**densities) if densities else None
         log.add(recorder.add(State(labels, prevalence, profiles), assignments))
     optimisation = xr.Dataset(record | {"elbo": ("iteration", elbo)})
@@ -64,8 +68,17 @@ def approximate(start: Start, plan: Plan, advi_for: Callable, client: Any) -> tu
     return log.finish(membership), optimisation.assign_coords(indices), converged
 
 
-def _assign(joint: Joint, state: State, labels: Any = None) -> Assignment:
-    return assign(joint, state.prevalence, joint.marginal_log_likelihood(state.profiles, labels))
+def _assign(joint: Joint, state: State) -> Assignment:
+    return assign(joint, state.prevalence, joint.marginal_log_likelihood(state.profiles))
+
+
+def _assign_like(joint: Joint, state: State, anchor: list[Values]) -> Assignment:
+    """Use the scales that were estimated at another draw. Censored cells' expansion cannot be borrowed."""
+    if any(component.local and component.censored for component in joint.components):
+        return assign(joint, state.prevalence, joint.marginal_log_likelihood(state.profiles, state.labels))
+    pairs = zip(joint.components, state.profiles, anchor, strict=True)
+    profiles = [component.like(own, other) if component.local else own for component, own, other in pairs]
+    return assign(joint, state.prevalence, joint.log_likelihood(profiles))
 
 
 def _ascents(start: Start, streams: list[np.random.Generator], client: Any) -> list[cavi.Ascent]:

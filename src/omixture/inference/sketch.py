@@ -69,11 +69,10 @@ class Sketches(MeanField):
         for b, (model, scores) in enumerate(self.sketches):
             rows, (count, size), q = model.observed.block.rows, columns[b].shape, scores.shape[1]
             known[b, -size:, rows], weights[b, rows] = columns[b], model.weight
-            heavy = isinstance(model, RobustFactors)
-            m = RobustFactors.prior_samples if heavy else 0.0
+            m = getattr(model, "prior_samples", 0.0)
             prior = latent.prior(self.k, model.shared + size - q, q, m, model.weight * count)
             priors.append(prior.padded(self.k + model.shared, shared - model.shared + known.shape[1] - size))
-            degrees.append(model.observed.family.degrees if heavy else math.inf)
+            degrees.append(model.degrees if isinstance(model, RobustFactors) else math.inf)
         stacked = latent.Prior(*map(np.array, zip(*priors, strict=True)))
         return sketching.Blocks(known, weights, np.array(degrees, float), stacked)
 

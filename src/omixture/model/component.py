@@ -74,6 +74,9 @@ class Local(Protocol):
     def estimate(self, labels: np.ndarray, values: Values, shared: Shared | None) -> Values:
         """Improve a guess at the latent variables, or with no shared factors yet, make the first."""
 
+    def like(self, values: Values, estimated: Values) -> Values:
+        """Borrow the scales that were estimated at parameters close to these. No cell may be `censored`."""
+
     def expanded(self, values: Values) -> Values:
         """Integrate out a chain's censored cells too, by expanding their likelihood around its scores."""
 
@@ -314,5 +317,4 @@ class BlockComponent(Component):
 
     def simulate(self, rng: np.random.Generator, cells: Values, exposure: np.ndarray) -> np.ndarray:
         """Draw working values from the result of `cells` or `cells_given_data`."""
-        drawn = self.family.distribution(cells, exposure).rvs(random_state=rng)
-        return self.observed.as_recorded(np.asarray(drawn, dtype=float).reshape(len(exposure), -1))
+        return self.observed.simulate(rng, cells, exposure)

@@ -38,7 +38,7 @@ def principal_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, n
         squares, axes = (found[..., ::-1][..., :count] for found in np.linalg.eigh(_gram(centred)))
         scores = axes if n <= p else centred @ axes / np.sqrt(np.maximum(squares, 1e-300))
         # An axis has no sign of its own, and the order of the features must not give it one.
-        scores = scores * np.where(np.vecdot(scores, scores**2, axis=0) < 0, -1, 1)
+        scores = scores * np.where(np.vecdot(scores.T, scores.T**2) < 0, -1, 1)
     else:
         from sklearn.utils.extmath import randomized_svd
 
@@ -136,7 +136,7 @@ def noise_share(variances: np.ndarray, p: int) -> float:
 def least_noise(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return a variance for each column that leaves room, within clusters, for the columns' whole covariance."""
     residuals = standardised(values, labels)
-    within = (np.vecdot(residuals, standardised(values), axis=0) / len(values)) ** 2
+    within = (np.vecdot(residuals.T, standardised(values).T) / len(values)) ** 2
     weakest = np.linalg.eigvalsh(residuals.T @ residuals / len(values))[0]
     return np.maximum(max(weakest, 0.02) / 2 * within, 1e-4) * np.nanvar(values, axis=0)
 

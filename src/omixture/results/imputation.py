@@ -11,16 +11,19 @@ from omixture.inference.gibbs import draw_labels
 from omixture.io.tables import count, has_sparse_chunks, some
 from omixture.model.joint import Joint
 from omixture.model.observation import Observation
+from omixture.numerics.threads import in_threads
 from omixture.results.columns import cell_units
-from omixture.results.draws import Draws, evenly
-from omixture.results.parts import affordable_rows, alone, chunks, generator, pick
+from omixture.results.draws import Draws
+from omixture.results.parts import affordable_rows, alone, generator, pick
 from omixture.results.prediction import conditional
 from omixture.results.wording import printed
 
 #: With one less than a round number of draws, the usual intervals end exactly on a draw.
 REPLICATES = 399
-#: Cells in one chunk. Each missing one is held once for every replicate.
-CHUNK_CELLS = 100_000
+#: Missing cells in one chunk, each of which is held once for every replicate. An observed one counts for less.
+CHUNK_CELLS, OBSERVED_SHARE = 80_000, 1 / 16
+#: However long each takes, the replicates come from this many states, if the fit has them.
+FEWEST_STATES = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,35 +75,50 @@ class Imputation:
 
 def impute(draws: Draws, joint: Joint, prob: float) -> Imputation:
     """Draw each missing cell given a state, a label drawn under it, and the sample's observed cells."""
-    rng, states = generator(draws), draws.states
     if joint is not draws.joint:  # The result keeps the new data, which must not change with the caller's.
         joint = joint.on(deepcopy(joint.data))
-    extended = joint is draws.joint and draws.settings.get("extended")
-    tables: list[list[pd.DataFrame]] = [[] for _ in joint.observations]
+    states = draws.some_states(max(len(draws.affordable_states(joint)), FEWEST_STATES))
     usual = [_usual_exposure(draws, b) for b in range(len(joint.observations))]
-    repeats = np.diff(np.append(evenly(REPLICATES, len(states)), REPLICATES))
-    for rows, part in chunks(joint, CHUNK_CELLS, _incomplete(joint)):
-        masks = {b: mask for b, m in enumerate(part.observations) if (mask := np.isnan(m.cells())).any()}
-        drawn: dict[int, list[np.ndarray]] = {b: [] for b in masks}
-        for state, times in zip(states, repeats, strict=False):
-            # Added terms know things about the fitted samples' labels that the blocks do not.
-            probabilities = np.eye(joint.k)[state.labels[rows]] if extended else conditional(part, state)
-            # The samples' scales hardly depend on their labels, so one estimate serves every draw of those.
-            estimated = part.estimated(state.profiles, probabilities.argmax(axis=1))
-            for _ in range(times):
-                profiles = part.settled(rng, labels := draw_labels(rng, probabilities), estimated)
-                for b, mask in masks.items():
-                    component = part.components[b]
-                    cells = component.cells_given_data(rng, profiles[b], labels)
-                    exposure = np.where(mask.all(axis=1), usual[b], component.observed.exposure)
-                    drawn[b].append(component.simulate(rng, cells, exposure)[mask])
-        for b, mask in masks.items():
-            tables[b].append(_summarise(part.observations[b], mask, np.array(drawn.pop(b)), prob))
-    found = [table for own in tables for table in own]
+    # Added terms know things about the fitted samples' labels that the blocks do not.
+    known = bool(joint is draws.joint and draws.settings.get("extended"))
+    parts = _chunks(joint)
+    jobs = zip(parts, generator(draws).spawn(len(parts)), strict=True)
+    tables = in_threads(lambda job: _impute_rows(joint, *job, states, usual, known, prob), jobs)
+    found = [own[b] for b in range(len(joint.observations)) for own in tables if b in own]
     keys, always = ["block", "sample", "feature"], ["estimate", "lower", "upper"]
     cells = pd.concat(found) if found else pd.DataFrame(columns=keys + always)
     units = {model.name: cell_units(model) for model in joint.observations}
     return Imputation(cells.set_index(keys), units, prob, draws.approximate, joint)
+
+
+def _impute_rows(
+    joint: Joint,
+    rows: np.ndarray,
+    rng: np.random.Generator,
+    states: list,
+    usual: list,
+    known: bool,
+    prob: float,
+) -> dict[int, pd.DataFrame]:
+    part = joint.take(rows)
+    masks = {
+        b: mask for b, observed in enumerate(part.observations) if (mask := np.isnan(observed.cells())).any()
+    }
+    places = {b: np.flatnonzero(mask) for b, mask in masks.items()}
+    exposures = {
+        b: np.where(mask.all(axis=1), usual[b], part.observations[b].exposure) for b, mask in masks.items()
+    }
+    drawn = {b: np.empty((REPLICATES, len(own))) for b, own in places.items()}
+    for state, replicates in zip(states, np.array_split(np.arange(REPLICATES), len(states)), strict=True):
+        probabilities = np.eye(joint.k)[state.labels[rows]] if known else conditional(part, state)
+        # The samples' scales hardly depend on their labels, so one estimate serves every draw of those.
+        estimated = part.estimated(state.profiles, probabilities.argmax(axis=1))
+        for replicate in replicates:
+            profiles = part.settled(rng, labels := draw_labels(rng, probabilities), estimated)
+            for b, own in places.items():
+                cells = part.components[b].cells_given_data(rng, profiles[b], labels)
+                drawn[b][replicate] = part.observations[b].simulate_at(rng, cells, exposures[b], own)
+    return {b: _summarise(part.observations[b], mask, drawn.pop(b), prob) for b, mask in masks.items()}
 
 
 def _usual_exposure(draws: Draws, b: int) -> float:
@@ -110,14 +128,16 @@ def _usual_exposure(draws: Draws, b: int) -> float:
     return float(alone(draws.joint, b).take(rows).observations[0].exposure.mean())
 
 
-def _incomplete(joint: Joint) -> np.ndarray:
-    """Find the samples that lack a block or a cell."""
-    complete = np.zeros(joint.n, int)
+def _chunks(joint: Joint) -> list[np.ndarray]:
+    """Share out the samples that lack a block or a cell."""
+    missing = np.full(joint.n, joint.width)
     for model in joint.observations:
         values = model.block.values
-        gaps = np.zeros(values.shape[0]) if has_sparse_chunks(values) else np.asarray(values.sum(axis=1))
-        complete[model.block.rows] += ~np.isnan(gaps.ravel())
-    return np.flatnonzero(complete < len(joint.observations))
+        gaps = 0 if has_sparse_chunks(values) else np.asarray(np.isnan(values).sum(axis=1))
+        missing[model.block.rows] += gaps - model.n_features
+    rows = np.flatnonzero(missing)
+    numbers = np.cumsum(missing[rows] + OBSERVED_SHARE * (joint.width + joint.k)) // CHUNK_CELLS
+    return np.split(rows, np.flatnonzero(np.diff(numbers)) + 1) if len(rows) else []
 
 
 def _summarise(model: Observation, mask: np.ndarray, drawn: np.ndarray, prob: float) -> pd.DataFrame:
@@ -131,9 +151,15 @@ def _summarise(model: Observation, mask: np.ndarray, drawn: np.ndarray, prob: fl
         return table.assign(level=np.array(levels)[shares.argmax(axis=0)], probability=shares.max(axis=0))
     # A new draw falls below the r-th of m with probability r / (m + 1).
     outside = max(int((1 - prob) / 2 * (len(drawn) + 1) + 1e-9), 1)
-    drawn.sort(axis=0)
+    # Sorting is far quicker along rows.
+    ends = np.vstack(
+        [
+            np.sort(own.T.copy())[:, [outside - 1, -outside]]
+            for own in np.array_split(drawn, 1 + len(rows) // 256, axis=1)
+        ]
+    ).T
     summaries = np.zeros((3, *mask.shape))
-    summaries[:, mask] = drawn.mean(axis=0), drawn[outside - 1], drawn[-outside]
+    summaries[:, mask] = drawn.mean(axis=0), *ends
     mean, lower, upper = model.in_units(summaries)[:, mask]
     table = table.assign(estimate=mean, lower=lower, upper=upper)
     if schema.kind == "bernoulli":

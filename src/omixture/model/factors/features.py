@@ -95,14 +95,14 @@ class RegressedFeatures(BlockComponent):
         self, rng: np.random.Generator, values: Values, scores: np.ndarray, cells: Completed | None
     ) -> Values:
         """Draw the coefficients again if the block has levels. These `cells` are then out of date."""
-        if cells is None or self.observed.normal is self.family:
+        if not (cells and (intervals := self.observed.intervals)) or self.observed.normal is self.family:
             return values
         coefficients, fixed = regression.coefficients(values), 1 + self.observed.regressors.shape[1]
         sigma = np.tile(np.exp(-values["precision"] / 2), (len(coefficients), 1))
         sigma[0] /= np.sqrt(self.observed.normal.mean_weight)
         sigma[fixed:] *= values.get("relevant", 1) / math.sqrt(self.loading_weight)
         regressors = np.insert(self.observed.with_regressors(scores), 0, 1.0, axis=1)
-        sliding.slide(rng, self.observed.intervals, cells.design.values, regressors, coefficients, sigma)
+        sliding.slide(rng, intervals, cells.design.values, regressors, coefficients, sigma)
         return values | regression.by_name(coefficients, fixed)
 
     def residuals(self, values: Values, membership: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ def draw(rng: np.random.Generator, labels: np.ndarray, profiles: list[Values]) -
     if not (blocks := [values for values in profiles if "shared_loadings" in values]):
         return profiles
     shared, members = blocks[0]["shared"], np.eye(len(blocks[0]["factor_mean"]))[:, labels]
-    precision, pull = 0.0, -members @ shared
+    precision, pull = np.zeros((shared.shape[1],) * 2), -members @ shared
     for values in blocks:
         linear = MEAN_WEIGHT * values["factor_precision"] @ values["shared_loadings"].T
         precision, pull = (

@@ -87,7 +87,9 @@ def precisions_prior(family: Family, loading_weight: float, values: Values) -> t
     squares = weight_0 * (values["offset"] - mean_0) ** 2 + loading_weight * np.einsum(
         "ja,ja->j", loadings, loadings
     )
-    count = len(squares) + loadings.shape[1] * np.count_nonzero(values.get("relevant", rate_0))
+    count = len(squares) + loadings.shape[1] * int(
+        values["relevant"].sum() if "relevant" in values else len(squares)
+    )
     if "slopes" in values:
         squares, count = (
             squares + np.vecdot(values["slopes"], values["slopes"]),
@@ -205,10 +207,8 @@ class Posterior:
         log_precision, precision, linear, deviations = _mixed(*rates, inclusion, self.effects, self.fixed)
         spread = Spread(self.root, shares, self.root.times(deviations, transposed=True))
         found = Moments(log_precision, precision, self.root.times(linear, transposed=True), spread)
-        found = found._replace(known=found.second(pooled=gram.shape[1] == 1))
-        distance = (
-            precision @ squares - 2 * np.vdot(found.linear, cross) + stacks.traces(gram, found.known).sum()
-        )
+        found = found._replace(known=(second := found.second(pooled=gram.shape[1] == 1)))
+        distance = precision @ squares - 2 * np.vdot(found.linear, cross) + stacks.traces(gram, second).sum()
         log_marginal = _log_marginal(self.prior, self.shape, self.rate_without) + inclusion @ self.log_bayes
         log_marginal += np.sum(self.volumes[: self.fixed] + np.zeros(len(counts)))
         return found, float((counts @ log_precision - distance) / 2 - log_marginal)

@@ -12,7 +12,7 @@ import numpy as np
 from omixture.families.base import Values
 from omixture.families.links import Link, Log
 from omixture.io.tables import is_lazy
-from omixture.model.component import Local, Statistics, Unknown
+from omixture.model.component import BlockComponent, Local, Statistics, Unknown
 from omixture.model.factors import censoring, integration, latent, regression, tails
 from omixture.model.factors.censoring import Completed
 from omixture.model.factors.component import Approximation, Factors
@@ -264,6 +264,13 @@ class RobustFactors(Factors, Local):
         _, (noise, spread, _), moments, density, _ = values["integrated"]
         return self._around(values, values["scores"], noise, spread, moments, density)
 
+    @override
+    def like(self, values: Any, estimated: Any) -> Values:
+        scores, (noise, spread, _) = np.zeros(0), estimated["integrated"].latent
+        return self._around(
+            values, scores, noise, spread, regression.moments(values), self._density(latent.density(values))
+        )
+
     def _around(
         self,
         values: Values,
@@ -319,12 +326,13 @@ class RobustFactors(Factors, Local):
         if "scores" in variables:
             rows = self.observed.block.rows
             scores[rows], noise[rows, 0] = variables["scores"], variables.get("noise_scale", 1.0)
-        mean = self._baseline(variables) + scores @ variables["loadings"].T
+        mean = scores @ variables["loadings"].T
+        mean += self._baseline(variables)
         return self.observed.variables(mean, noise * variables["precision"])
 
     @override
     def cells_given_data(self, rng: np.random.Generator, values: Values, labels: np.ndarray) -> Values:
-        return self.cells(rng, self.variables(values), labels)
+        return self.cells(rng, BlockComponent.variables(self, values), labels)
 
     # PyMC
 

@@ -71,6 +71,17 @@ class Observation:
         """Censor simulated working values as the data were."""
         return cells
 
+    def simulate(self, rng: np.random.Generator, variables: Values, exposure: np.ndarray) -> np.ndarray:
+        """Draw working values, given the family's variables for each cell."""
+        drawn = self.family.distribution(variables, exposure).rvs(random_state=rng)
+        return self.as_recorded(np.asarray(drawn, dtype=float).reshape(len(exposure), -1))
+
+    def simulate_at(
+        self, rng: np.random.Generator, variables: Values, exposure: np.ndarray, places: Any
+    ) -> np.ndarray:
+        """Draw only the cells at these flat positions."""
+        return self.simulate(rng, variables, exposure).take(places)
+
     def columns(self) -> np.ndarray:
         """Return the rows as real numbers, NaN where missing."""
         return self.family.embed(self.working, self.ids)

@@ -16,6 +16,8 @@ from omixture.families.base import Values
 from omixture.model.observation.normal_scale import MOST_CENSORED, NormalScale, upper_tail
 from omixture.numerics import truncated
 from omixture.numerics.components import least_noise, rows_differ, standardised, stressing_gaps
+from omixture.numerics.jit import boxed
+from omixture.numerics.random import standard_normals
 
 
 class Real(NormalScale):
@@ -121,6 +123,17 @@ class Real(NormalScale):
         return np.where(cells < lowest, below, np.where(cells > highest, above, cells))
 
     @override
+    def simulate_at(
+        self, rng: np.random.Generator, variables: Values, exposure: np.ndarray, places: Any
+    ) -> np.ndarray:
+        mean, precision = variables["mean"], variables["precision"]
+        if self.censors or precision.shape != mean.shape:
+            return super().simulate_at(rng, variables, exposure, places)
+        return mean.take(places) + standard_normals(boxed(rng), 1, len(places))[0] / np.sqrt(
+            precision.take(places)
+        )
+
+    @override
     def log_probability(self, variables: Values) -> np.ndarray:
         (y, log_slope), mean, root = self._every_working, variables["mean"], np.sqrt(variables["precision"])
         found = log_slope + np.log(root / np.sqrt(2 * np.pi)) - ((y - mean) * root) ** 2 / 2
@@ -209,12 +222,12 @@ class Real(NormalScale):
             family = replace(family, factors=self.n_features)
             if given.rate is None and given.shape is None:
                 # The data then cannot tell the noise from the scores, and a chain would creep between the two.
-                noise, shape = (
+                variances, shape = (
                     least_noise(self.adjusted(columns, own), own),
                     np.full(self.n_features, size / 2),
                 )
-                family = replace(family, shape=shape, rate=shape * noise)
-                return self._with_factors(family, k, columns, np.mean(noise / family.scale**2))[0]
+                family = replace(family, shape=shape, rate=shape * variances)
+                return self._with_factors(family, k, columns, np.mean(variances / family.scale**2))[0]
         resolved, noise = self._with_factors(family, k, columns)
         if given.rate is not None:
             return resolved

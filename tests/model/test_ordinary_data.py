@@ -15,7 +15,7 @@ from studies import STUDIES
 import omixture as om
 from omixture import cli
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 
 
 def case(name, **options):

@@ -6,7 +6,7 @@ import pytest
 import structures
 from continua import chosen_k
 from helpers import default, separated
-from test_report import report
+from pages import report
 
 import omixture as om
 from omixture import cli

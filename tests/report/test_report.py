@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
+from pages import Page, report
 
 import omixture as om
 from omixture.report.tables import write_clusters
@@ -17,26 +17,6 @@ from omixture.report.tables import write_clusters
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
 
 MARKUP = "<script>alert(1)<"
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.addresses, self.text = [], [], ""
-        self.feed(html)
-        self.text = " ".join(self.text.split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def report(fit, path, annotations=None):
-    fit.report(path, annotations)
-    return Page(path.read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="module")

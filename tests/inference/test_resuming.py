@@ -13,9 +13,9 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from examples import every_family
 from helpers import assert_same_fit, quick, separated
 from scipy import sparse
-from test_storage import every_family
 
 import omixture as om
 from omixture.inference import following, gibbs, packing
@@ -261,7 +261,7 @@ def test_extending_keeps_the_evidence_and_a_bounded_number_of_states(tmp_path):
 
 
 def test_what_cannot_be_extended_says_why(saved_run):
-    released = om.load(Path(__file__).parent / "released/format-1/gibbs.nc")
+    released = om.load(Path(__file__).parents[1] / "released/format-1/gibbs.nc")
     approximate = quick(om.Mixture({"a": TABLE}, 3), "cavi")
     for fit, draws, message in [
         (released, 5, "version"),

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import omixture as om
 
-FITS = sorted((Path(__file__).parent / "released").glob("*/*.nc"))
+FITS = sorted((Path(__file__).parents[1] / "released").glob("*/*.nc"))
 
 
 @pytest.fixture(scope="module", params=FITS, ids=lambda path: f"{path.parent.name}-{path.stem}")

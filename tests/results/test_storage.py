@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from examples import DEPTH, GROUP, N, every_family
 from helpers import quick
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -14,35 +15,6 @@ from omixture.families.base import FAMILIES
 from omixture.results.storage import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::omixture.ConvergenceWarning")
-
-N = 48
-GROUP = (np.arange(N) % 3 == 0)[:, None]
-DEPTH = np.linspace(1, 2, N)
-
-
-def every_family(rng):
-    def gappy(values):
-        return pd.DataFrame(values).mask(rng.random((N, 4)) < 0.1).iloc[rng.integers(3) :]
-
-    counts = rng.poisson(DEPTH[:, None] * (3 + 6 * GROUP * [1, 1, 0, 0]))
-    blocks = {
-        "normal": (om.Normal(factors=0), rng.normal(3 * GROUP, 1, (N, 4))),
-        "factors": (om.Normal(factors=1), rng.normal(3 * GROUP, 1, (N, 4))),
-        "known": (om.KnownVarianceNormal(1.0, 0.0, 4.0), rng.normal(GROUP, 1, (N, 4))),
-        "binary": (om.Bernoulli(), (rng.random((N, 4)) < 0.2 + 0.6 * GROUP) * 1),
-        "levels": (om.Categorical(), rng.integers([2, 3, 4, 2], size=(N, 4)) + GROUP),
-        "grades": (om.Ordinal(factors=1), rng.integers(3, size=(N, 4)) + GROUP),
-        "calls": (om.Bernoulli(factors=1), (rng.random((N, 4)) < 0.2 + 0.6 * GROUP) * 1),
-        "intensities": (om.Normal(), np.exp(rng.normal(2 * GROUP, 1.5, (N, 4))).clip(0.8)),
-        "logs": (om.LogCounts(factors=0), counts),
-        "rates": (om.Poisson(exposure=pd.Series(DEPTH)), counts),
-        "spread": (om.NegativeBinomial(), counts),
-    }
-    families = {name: family for name, (family, _) in blocks.items()}
-    return {name: gappy(values) for name, (_, values) in blocks.items()}, {
-        "families": families,
-        "shared_factors": 1,
-    }
 
 
 def sparse_blocks(rng):
@@ -248,7 +220,7 @@ def test_a_users_family_with_a_built_in_name_is_kept_apart(plain, tmp_path, monk
         return type({o.name: o.family for o in om.load(path).draws.joint.observations}[block])
 
     assert family_of(path, "mutations") is om.Bernoulli
-    assert family_of(Path(__file__).parent / "released/format-1/gibbs.nc", "mutations") is om.Bernoulli
+    assert family_of(Path(__file__).parents[1] / "released/format-1/gibbs.nc", "mutations") is om.Bernoulli
     assert om.load(path).contributions().evidence.equals(fit.contributions().evidence)
 
     own = om.Mixture({"m": GROUP * np.ones(3)}, 2, families={"m": Bernoulli()})

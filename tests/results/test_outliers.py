@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import structures
 from helpers import quick, separated
-from test_report import report
+from pages import report
 
 import omixture as om
 from omixture import cli
