@@ -3,6 +3,7 @@
 Nothing heavy is imported here, so a spawned worker has its signals in hand before it loads its job.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -117,6 +118,7 @@ def _cause_of_death(process: Any, started: bool) -> str:
 def _work(connection: Any, job: Job | None, share: Any) -> None:
     # Ctrl-C reaches every process of a terminal, and is for the parent to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # Collecting garbage would visit every object of a forked parent, and so copy its pages.
     reasons: list[str] = []
     signal.signal(signal.SIGTERM, lambda *_: reasons.append("A worker process was stopped by SIGTERM."))
     threading.Thread(target=_end_with_parent, daemon=True).start()
