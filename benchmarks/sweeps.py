@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import omixture as om
 from omixture.inference import cavi
+from omixture.inference.plan import Options, make_plan
 
 K = 5
 SWEEPS = {"small": 2000, "wide": 500, "tall": 200}
@@ -20,7 +21,7 @@ def through_fit(model, sweeps, thin=1):
 
 
 def default_thinning(model):
-    return model.fit("gibbs", random_seed=0, progressbar=False).draws.settings["thin"]
+    return make_plan(model.joint, Options("gibbs", None, None, None, None, None, 0)).thin
 
 
 def through_pymc(model, sweeps):

@@ -60,7 +60,7 @@ def test_gibbs_advi_and_cavi_agree(every_family):
     assert ari(truth, sampled.labels) == 1
 
     compiled_step = model._advi.step
-    assert default(model, "advi").idata.equals(fit.idata)
+    assert default(model, "advi", draws=500).idata.equals(fit.idata)
     assert model._advi.step is compiled_step
 
 

@@ -1,11 +1,12 @@
 """A default run doubles its draws until the chains have mixed."""
 
+import cloudpickle
 import pytest
 from helpers import assert_same_fit, default, quick, separated
 
 import omixture as om
-from omixture.inference import plan
-from omixture.results import diagnostics
+from omixture.inference import plan, runner
+from omixture.results import diagnostics, rounds
 
 MIXTURE = om.Mixture({"a": separated()[0]}, 3)
 
@@ -39,6 +40,23 @@ def test_a_run_that_never_mixes_stops_at_the_cap_and_says_so(monkeypatch):
     monkeypatch.setattr(plan, "MOST_DRAWS", 250)
     fit = default(MIXTURE)
     assert length(fit) == 250 and fit.complete and fit.diagnose().needs_draws
+
+
+def test_a_job_that_ran_here_can_be_sent_to_a_worker_for_the_next_round():
+    options = plan.Options("gibbs", 10, 0, 1, 1, 1, 0)
+    extension, planned = MIXTURE._extension(None), plan.make_plan(MIXTURE.joint, options)
+    with runner.chains(extension, planned, "search", progressbar=True) as run:
+        run.next_round()
+    assert cloudpickle.loads(cloudpickle.dumps(run.job)).plan == planned
+
+
+def test_ctrl_c_between_rounds_gives_the_draws_so_far(monkeypatch):
+    def interrupted(draws):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(rounds, "diagnose", interrupted)
+    fit = default(MIXTURE)
+    assert length(fit) == plan.FEWEST_DRAWS and not fit.complete
 
 
 def test_given_draws_are_never_added_to(demanding):

@@ -99,8 +99,9 @@ def finished(extension: Extension, plan: Plan, track: Track, last: bool) -> Reco
     track.log.stored = bookmark.stored
     if bookmark.waiting:
         track.log.add(_recorded(extension, recorder, *bookmark.waiting))
+    stride = -(-track.log.stored // plan.first_round)
     record = track.log.finish(recorder.probabilities, keep=not last)
-    return record._replace(states=record.states[:: -(-plan.draws // plan.first_round)], end=bookmark.sampler)
+    return record._replace(states=record.states[::stride], end=bookmark.sampler)
 
 
 def _recorder(extension: Extension, plan: Plan, bookmark: Bookmark | None, first: int = 0) -> Recorder:

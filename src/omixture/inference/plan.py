@@ -119,26 +119,17 @@ def make_plan(joint: Joint, options: Options, extension: Any = None, searched: b
     in_space = int(max(BYTES / size, min(MOST_BYTES / size, CHECKABLE_DRAWS), 10))
     draws = int(options.draws or min(in_time, in_space))
     spare = max(round(fewest / draws), int(np.clip(SECONDS_PER_DRAW / cost, 1, MOST_THINNING)))
-    thin, fewest = (
-        int(options.thin or (1 if options.draws else spare)),
-        int(options.draws or min(fewest, draws)),
-    )
-    settled = (
-        searched and not options.draws and method != "tempered" and not (extension and extension.changed)
-    )
-    tune = (
-        min(draws // 2, SEARCHED_TUNE if settled else MOST_TUNE)
-        if options.tune is None
-        else int(options.tune)
-    )
+    thin = int(options.thin or (1 if options.draws else spare))
+    first = int(options.draws or min(fewest, draws))
+    settled = searched and not (options.draws or method == "tempered" or (extension and extension.changed))
+    warm_up = min(draws // 2, SEARCHED_TUNE if settled else MOST_TUNE)
+    tune = int(warm_up if options.tune is None else options.tune)
     # Starting a worker costs more than a quick chain: seconds, where it must import everything afresh.
-    start_method = context_for(options.mp_ctx).get_start_method()
-    worth_processes = options.cores or cost * thin * (min(2 * fewest, draws) + tune) > (
-        0.1 if start_method == "fork" else 5
-    )
+    starting = 0.1 if context_for(options.mp_ctx).get_start_method() == "fork" else 5
+    worth_processes = options.cores or cost * thin * (min(2 * first, draws) + tune) > starting
     # The workers of a `multiprocessing.Pool` may not have workers of their own.
     processes = min(cores, chains) if worth_processes and not current_process().daemon else 1
-    return Plan(method, draws, fewest, tune, chains, thin, cores, processes, True, int(options.random_seed))
+    return Plan(method, draws, first, tune, chains, thin, cores, processes, True, int(options.random_seed))
 
 
 def check_draws(data: Dataset, k: int, options: Options) -> None:

@@ -87,12 +87,12 @@ def _sorted(data: Dataset, place: np.ndarray) -> Dataset:
 
 def _in_order_of(joint: Joint, data: Dataset, place: np.ndarray) -> Joint:
     """Undo `_sorted`, keeping the principal components."""
-    components = {}
-    for old, new in joint.paired(joint.on(data).components):
+    moved, components = joint.on(data), {}
+    for old, new in joint.paired(moved.components):
         rows = np.searchsorted(old.observed.block.rows, place[new.observed.block.rows])
         found = {count: (scores[rows], variances) for count, (scores, variances) in old.found.items()}
         components[new.name] = replace(new, found=found)
-    return replace(joint.on(data), components=[components[name] for name in data.blocks])
+    return replace(moved, components=[components[name] for name in data.blocks])
 
 
 def _choose_k(rng: np.random.Generator, request: Request, data: Dataset, client: Any) -> tuple:
@@ -107,9 +107,8 @@ def _choose_k(rng: np.random.Generator, request: Request, data: Dataset, client:
     def built(choice: Choice) -> Joint:
         return _build(request, data, choice.labels, int(choice.table["chosen"].idxmax()), first, afresh=True)
 
-    if (
-        request.soften and not choice.labels.any()
-    ):  # The low weights may be on the only blocks that show clusters.
+    # The low weights may be on the only blocks that show clusters.
+    if request.soften and not choice.labels.any():
         lifted = {name: max(weight, 1.0) for name, weight in request.weights.items()}
         table, labels, _ = _choose_k(rng, replace(request, weights=lifted, soften=False), data, client)
         return table, labels, built(Choice(table, labels, labels))

@@ -151,9 +151,8 @@ class _Revision:
     def __init__(self, search: Search, ascent: cavi.Ascent) -> None:
         self.search, self.ascent, everyone = search, ascent, np.arange(search.n)
         weights = cavi.log_weights(search.coarse, ascent.q)[0]
-        weights = np.maximum(
-            weights, weights.max(axis=1, keepdims=True) - 1e6
-        )  # A known label rules others out.
+        # A known label rules others out.
+        weights = np.maximum(weights, weights.max(axis=1, keepdims=True) - 1e6)
         self.best, self.second = np.argsort(-weights, axis=1)[:, :2].T
         own, other = weights[everyone, self.best], weights[everyone, self.second]
         #: The clusters from the one whose members would lose least without it, and the samples from the worst fitted.

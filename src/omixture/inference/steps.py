@@ -47,7 +47,10 @@ class MixtureStep(BlockedStep):
         return (), {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lists": [[None] * len(variables) for variables in self._lists]}
+        return vars(self) | {
+            "_lists": [[None] * len(variables) for variables in self._lists],
+            "on_start": None,
+        }
 
     def __init__(self, extension: Extension, groups: list[int], labels: bool, rng: Any, init: Any) -> None:
         model, self.groups = extension.model, groups
