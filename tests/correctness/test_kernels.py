@@ -22,6 +22,7 @@ from omixture.model.allocation import Allocation
 from omixture.model.factors import latent
 from omixture.numerics import linalg, stacks
 from omixture.numerics import special as fast
+from omixture.numerics.components import principal_components
 from omixture.numerics.jit import boxed
 from omixture.numerics.random import draw_log_gammas, normalise, standard_normals
 
@@ -101,6 +102,17 @@ def test_stacks_of_matrices(count):
         whole(stacks.products(columns, shares[:, 0], False)), shares[:, :1, None] * vectors * vectors.mT
     )
     assert_allclose(linalg.inverse_upper(upper := cholesky(matrices[0]).T.copy()), inv(upper), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(40, 12), (12, 40), (400, 320)])
+@pytest.mark.parametrize("rank", [0, 3])
+def test_principal_components_match_the_singular_vectors(shape, rank):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
+    (scores, variances), (left, singular, _) = principal_components(values, 10), np.linalg.svd(values)
+    assert_allclose(variances, singular[:rank] ** 2 / shape[0], rtol=1e-4)
+    assert_allclose(abs(left[:, :rank].T @ scores), np.sqrt(shape[0]) * np.eye(rank), atol=1e-3)
 
 
 def test_normal_draws_are_standard_and_independent():

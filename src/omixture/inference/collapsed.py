@@ -26,7 +26,8 @@ class Partition(NamedTuple):
     power: float
     #: Each component's `Term`, and its two operations.
     terms: Any
-    operations: Any
+    moves: Any
+    predicts: Any
 
 
 def sweep(rng: np.random.Generator, joint: Joint, state: State, power: float = 1.0) -> State:
@@ -42,11 +43,12 @@ def sweep(rng: np.random.Generator, joint: Joint, state: State, power: float = 1
 
 def partition(joint: Joint, state: State, power: float = 1.0) -> Partition | None:
     """Prepare a copy of the labels for moving. Return None if no component can be integrated out."""
-    terms = [c.term(state.labels, values) for c, values in joint.paired(state.profiles) if c.collapsible]
-    if not terms:
+    found = [c.term(state.labels, values) for c, values in joint.paired(state.profiles) if c.collapsible]
+    if not found:
         return None
     urn = joint.allocation.urn(state.labels, state.prevalence)
-    lists = typed_list([term for term, _ in terms]), _listed(tuple(operations for _, operations in terms))
+    terms, operations = zip(*found, strict=True)
+    lists = typed_list(terms), *map(_listed, zip(*operations, strict=True))
     return Partition(state.labels.copy(), *urn, offsets(joint, state), float(power), *lists)
 
 
@@ -66,7 +68,7 @@ def offsets(joint: Joint, state: State) -> np.ndarray:
 
 def redraw_labels(rng: np.random.Generator, partition: Partition) -> None:
     """Draw each label in turn, with weights (alpha_c + n_c) p(x_i | the other samples in c)^power."""
-    _redraw_labels(boxed(rng), partition[:-2], *partition[-2:])
+    _redraw_labels(boxed(rng), partition[:-3], *partition[-3:])
 
 
 def split_or_merge(rng: np.random.Generator, partition: Partition) -> bool:
@@ -80,13 +82,13 @@ def split_or_merge(rng: np.random.Generator, partition: Partition) -> bool:
     predictive weights. Its target density over its proposal density is then the product of the
     weights' totals, so each acceptance ratio is a ratio of two such products.
     """
-    return _split_or_merge(boxed(rng), partition[:-2], *partition[-2:])
+    return _split_or_merge(boxed(rng), partition[:-3], *partition[-3:])
 
 
 @inline
 def _move(partition: Partition, sample: int, cluster: int, sign: float) -> None:
     partition.concentration[cluster] += sign * partition.per_member
-    for term, (move, _) in zip(partition.terms, partition.operations):  # noqa: B905
+    for term, move in zip(partition.terms, partition.moves):  # noqa: B905
         if term.row_of[sample] >= 0:
             move(term, term.row_of[sample], cluster, sign)
 
@@ -95,7 +97,7 @@ def _move(partition: Partition, sample: int, cluster: int, sign: float) -> None:
 def _log_weights(partition: Partition, sample: int, clusters: np.ndarray, out: np.ndarray) -> None:
     for c in range(len(clusters)):
         out[c] = math.log(partition.concentration[clusters[c]]) + partition.offsets[sample, clusters[c]]
-    for term, (_, predict) in zip(partition.terms, partition.operations):  # noqa: B905
+    for term, predict in zip(partition.terms, partition.predicts):  # noqa: B905
         if term.row_of[sample] >= 0:
             for c in range(len(clusters)):
                 out[c] += partition.power * predict(term, term.row_of[sample], clusters[c])
@@ -113,8 +115,8 @@ def _exponentiate(weights: np.ndarray) -> float:
 
 
 @kernel
-def _redraw_labels(box: Any, arrays: tuple, terms: Any, operations: Any) -> None:
-    partition = Partition(*(*arrays, terms, operations))
+def _redraw_labels(box: Any, arrays: tuple, terms: Any, moves: Any, predicts: Any) -> None:
+    partition = Partition(*(*arrays, terms, moves, predicts))
     rng, labels = box[0], partition.labels
     clusters, weights = np.arange(len(partition.concentration)), np.empty(len(partition.concentration))
     for i in range(len(labels)):
@@ -156,8 +158,8 @@ def _below(rng: np.random.Generator, limit: int) -> int:
 
 
 @kernel
-def _split_or_merge(box: Any, arrays: tuple, terms: Any, operations: Any) -> bool:
-    partition = Partition(*(*arrays, terms, operations))
+def _split_or_merge(box: Any, arrays: tuple, terms: Any, moves: Any, predicts: Any) -> bool:
+    partition = Partition(*(*arrays, terms, moves, predicts))
     rng, labels, k = box[0], partition.labels, len(partition.concentration)
     if len(labels) < 2:
         return False

@@ -10,6 +10,8 @@ import numpy as np
 MAX_FACTORS = 10
 #: No feature counts more than this many times as much as one of pure noise.
 MOST_WEIGHT = 3
+#: The components that may count as signal when features are weighted. Each further one makes noise look like signal.
+MOST_LEADING = 15
 #: With no more samples than this, or no more features, the Gram matrix gives components sooner than iterating does.
 EXACT = 300
 
@@ -36,7 +38,7 @@ def principal_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, n
         return np.zeros((n, 0)), np.zeros(0)
     if min(n, p) <= EXACT:
         squares, axes = (found[..., ::-1][..., :count] for found in np.linalg.eigh(_gram(centred)))
-        scores = axes if n <= p else centred @ axes / np.sqrt(np.maximum(squares, 1e-300))
+        scores = axes if n <= p else centred @ axes / np.sqrt(np.where(squares > 0, squares, np.inf))
         # An axis has no sign of its own, and the order of the features must not give it one.
         scores = scores * np.where(np.vecdot(scores.T, scores.T**2) < 0, -1, 1)
     else:
@@ -75,7 +77,7 @@ def weighted_components(centred: np.ndarray, count: int) -> tuple[np.ndarray, np
     (n, p), (scores, variances) = centred.shape, robust_components(centred, count)
     totals = np.maximum(np.einsum("ij,ij->j", centred, centred) / max(n, 1), 1e-300)
     for _ in range(2 if count < p <= n and len(variances) else 0):
-        leading = scores[:, : max(count_directions(variances[: 2 * MAX_FACTORS], n, p), 1)]
+        leading = scores[:, : max(count_directions(variances[:MOST_LEADING], n, p), 1)]
         weights = 1 / np.maximum(1 - ((centred.T @ leading / n) ** 2).sum(axis=1) / totals, 1 / MOST_WEIGHT)
         scores, variances = robust_components(
             centred * np.sqrt(weights / np.average(weights, weights=totals)), count
