@@ -314,7 +314,3 @@ class BlockComponent(Component):
     def cells_given_data(self, rng: np.random.Generator, values: Values, labels: np.ndarray) -> Values:
         """Do as `cells` for the samples themselves, given their observed cells and any `Local` unknowns."""
         return self.cells(rng, self.variables(values), labels)
-
-    def simulate(self, rng: np.random.Generator, cells: Values, exposure: np.ndarray) -> np.ndarray:
-        """Draw working values from the result of `cells` or `cells_given_data`."""
-        return self.observed.simulate(rng, cells, exposure)

@@ -92,7 +92,7 @@ class BlockVariable(RandomVariable):
                 "profiles from the prior. Call `fit.predictive()` or, with `pm.sample`, keep every variable."
             )
         cells = component.cells(rng, self.variables(parameters[:-1]), labels)
-        return observed.to_data(component.simulate(rng, cells, observed.exposure))
+        return observed.to_data(observed.simulate(rng, cells, observed.exposure))
 
 
 @node_rewriter([BlockVariable])

@@ -118,7 +118,7 @@ def _replicate(
     residuals = np.empty((2, REPLICATES, *real.shape), np.float32)
     for r, state in enumerate(islice(cycle(draws.some_states(REPLICATES)), REPLICATES)):
         labels, variables = state.labels[rows], component.variables(state.profiles[b]) | {"shared": shared[r]}
-        simulated = component.simulate(rng, component.cells(rng, variables, labels), observed.exposure)
+        simulated = observed.simulate(rng, component.cells(rng, variables, labels), observed.exposure)
         replicate = np.where(np.isnan(real), np.nan, as_columns(observed, simulated, chosen))
         for side, values in enumerate([real, replicate]):
             statistics[side, r], residuals[side, r] = _describe(values, labels, scale)

@@ -43,7 +43,7 @@ def predictive(draws: Draws, count: int | None) -> xr.DataTree:
         replicates, log_likelihood = np.empty((2, 1, len(states), *data.shape))
         for s, state in enumerate(states):
             variables = component.cells_given_data(rng, state.profiles[b], state.labels)
-            replicates[0, s] = observed.to_data(component.simulate(rng, variables, observed.exposure))
+            replicates[0, s] = observed.to_data(observed.simulate(rng, variables, observed.exposure))
             log_likelihood[0, s] = component.cell_weight * observed.log_probability(variables)
         replicates[:, :, np.isnan(data)] = np.nan
         groups["posterior_predictive"][name] = (("chain", "draw", *dims), replicates)
